@@ -1,0 +1,83 @@
+cmake_minimum_required(VERSION 3.22)
+
+file(STRINGS include/warpway/base.h version_line REGEX "define WW_VERSION ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(warpway VERSION ${version} LANGUAGES C)
+
+option(WARPWAY_CUDA "Build for GPUs if nvcc is found" ON)
+option(WARPWAY_TESTS "Build the tests" OFF)
+option(WARPWAY_PYTHON "Build the Python package, in build/python" ${SKBUILD})
+option(WARPWAY_WERROR "Treat warnings as errors" OFF)
+set(WARPWAY_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes $<$<BOOL:${WARPWAY_WERROR}>:-Werror>)
+if(WARPWAY_SANITIZE)
+  add_compile_options(-fsanitize=${WARPWAY_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${WARPWAY_SANITIZE})
+endif()
+
+include(GNUInstallDirs)
+find_package(Threads REQUIRED)
+find_package(PkgConfig)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(URING IMPORTED_TARGET liburing)
+  pkg_check_modules(YAJL IMPORTED_TARGET yajl)
+  pkg_check_modules(ISAL IMPORTED_TARGET libisal)
+endif()
+if(NOT (URING_FOUND AND YAJL_FOUND AND ISAL_FOUND))
+  message(FATAL_ERROR "Warpway needs liburing, YAJL and ISA-L. On Debian or Ubuntu, run\n"
+                      "  sudo apt-get install pkg-config liburing-dev libyajl-dev libisal-dev")
+endif()
+
+# Objects, so that the wheel's programs and the fault-injecting tests can hold the library whole.
+file(GLOB sources CONFIGURE_DEPENDS
+     src/base/*.c src/core/*.c src/paths/*.c src/formats/*.c src/model/*.c)
+add_library(warpway_objects OBJECT ${sources} src/platform/page_cache.c src/platform/topology.c)
+target_include_directories(warpway_objects PUBLIC include PRIVATE src)
+target_link_libraries(warpway_objects PUBLIC PkgConfig::URING PkgConfig::YAJL PkgConfig::ISAL
+                                             Threads::Threads ${CMAKE_DL_LIBS})
+include(cmake/Cuda.cmake)
+
+add_library(warpway SHARED)
+target_link_libraries(warpway PRIVATE warpway_objects)
+target_include_directories(warpway PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+set_target_properties(warpway PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
+add_executable(warpway_cli ${cli_sources})
+set_target_properties(warpway_cli PROPERTIES OUTPUT_NAME warpway)
+if(SKBUILD)
+  target_link_libraries(warpway_cli PRIVATE warpway_objects)
+else()
+  target_link_libraries(warpway_cli PRIVATE warpway PkgConfig::YAJL PkgConfig::ISAL Threads::Threads)
+endif()
+
+if(WARPWAY_PYTHON)
+  add_subdirectory(python)
+endif()
+if(SKBUILD)
+  return()
+endif()
+
+add_executable(generate-model bench/generate_model.c cli/synthetic.c)
+target_include_directories(generate-model PRIVATE cli)
+target_link_libraries(generate-model PRIVATE warpway)
+
+add_executable(example-load-model examples/load_model.c)
+target_link_libraries(example-load-model PRIVATE warpway)
+
+include(cmake/Install.cmake)
+if(WARPWAY_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

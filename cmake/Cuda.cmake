@@ -1,0 +1,55 @@
+# Adds GPU and cuFile support to warpway_objects, or their stand-ins. Nothing of NVIDIA's is linked:
+# only headers and nvcc are needed. Sets WARPWAY_HAS_CUDA and WARPWAY_HAS_CUFILE.
+
+set(WARPWAY_CUDA_ARCH all-major CACHE STRING "The value of nvcc's -arch")
+set(WARPWAY_HAS_CUDA OFF)
+set(WARPWAY_HAS_CUFILE OFF)
+
+if(WARPWAY_CUDA)
+  find_program(WARPWAY_NVCC nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
+endif()
+if(WARPWAY_CUDA AND WARPWAY_NVCC)
+  file(REAL_PATH ${WARPWAY_NVCC} nvcc_file)
+  cmake_path(GET nvcc_file PARENT_PATH nvcc_folder)
+  find_path(WARPWAY_CUDA_INCLUDE cuda.h HINTS ${nvcc_folder}/../include REQUIRED)
+  set(WARPWAY_HAS_CUDA ON)
+
+  set(fatbin ${PROJECT_BINARY_DIR}/scatter.fatbin)
+  add_custom_command(
+    OUTPUT ${fatbin} ${fatbin}.c
+    COMMAND ${WARPWAY_NVCC} --fatbin -std=c++17 -arch=${WARPWAY_CUDA_ARCH} -Wno-deprecated-gpu-targets
+            -I${PROJECT_SOURCE_DIR}/src -o ${fatbin} ${PROJECT_SOURCE_DIR}/src/kernels/scatter.cu
+    COMMAND ${CMAKE_COMMAND} -DINPUT=${fatbin} -DSYMBOL=ww_scatter_fatbin
+            -P ${CMAKE_CURRENT_LIST_DIR}/Embed.cmake
+    DEPENDS src/kernels/scatter.cu src/kernels/scatter.h ${CMAKE_CURRENT_LIST_DIR}/Embed.cmake
+    VERBATIM)
+  target_sources(warpway_objects PRIVATE src/platform/cuda_driver.c src/platform/gpu.c ${fatbin}.c)
+
+  # The header of PyPI's nvidia-cufile comes first, since a toolkit's may be missing or too old.
+  foreach(folder ${WARPWAY_CUFILE_PREFIX} ${CMAKE_PREFIX_PATH})
+    list(APPEND cufile_folders ${folder}/nvidia/cu13/include)
+  endforeach()
+  foreach(folder ${cufile_folders} ${WARPWAY_CUDA_INCLUDE})
+    if(NOT WARPWAY_HAS_CUFILE AND EXISTS ${folder}/cufile.h)
+      file(STRINGS ${folder}/cufile.h counters REGEX "cuFileGetStatsL3")
+      if(counters)
+        set(WARPWAY_HAS_CUFILE ON)
+        set(WARPWAY_CUFILE_INCLUDE ${folder})
+      endif()
+    endif()
+  endforeach()
+  target_include_directories(warpway_objects SYSTEM PRIVATE ${WARPWAY_CUFILE_INCLUDE}
+                                                            ${WARPWAY_CUDA_INCLUDE})
+else()
+  target_sources(warpway_objects PRIVATE src/platform/gpu_absent.c)
+  message(NOTICE "Warpway: building for host memory only, since nvcc was not found or not wanted.")
+endif()
+
+if(WARPWAY_HAS_CUFILE)
+  target_sources(warpway_objects PRIVATE src/platform/cufile_library.c)
+else()
+  target_sources(warpway_objects PRIVATE src/platform/cufile_absent.c)
+  if(WARPWAY_HAS_CUDA)
+    message(NOTICE "Warpway: building without the cufile path, since no cufile.h 1.15 or newer was found.")
+  endif()
+endif()

@@ -1,0 +1,45 @@
+/* Version, errors and what the other headers share. */
+#ifndef WARPWAY_BASE_H
+#define WARPWAY_BASE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define WW_VERSION "0.1.0"
+
+#ifdef __cplusplus
+#define WW_API extern "C" __attribute__((visibility("default")))
+#else
+#define WW_API extern __attribute__((visibility("default")))
+#endif
+
+/* Initialises an option struct: `ww_get_options options = WW_OPTIONS(ww_get_options);` */
+#define WW_OPTIONS(type) {.size = sizeof(type)}
+
+typedef enum ww_status {
+    WW_OK = 0,
+    WW_ERR_INVALID = 1,     /* a bad argument or setting */
+    WW_ERR_NOT_FOUND = 2,   /* no such file or tensor */
+    WW_ERR_IO = 3,          /* the system refused, or a read failed */
+    WW_ERR_FORMAT = 4,      /* the file is not what it should be */
+    WW_ERR_TRUNCATED = 5,   /* the file ends early, or changed while it was read */
+    WW_ERR_NO_MEMORY = 6,   /* host or GPU memory is short */
+    WW_ERR_UNAVAILABLE = 7, /* the device or path that was asked for cannot work here */
+    WW_ERR_GPU = 8,         /* the CUDA driver reported a fault */
+    WW_ERR_TIMEOUT = 9,     /* a wait passed its deadline */
+    WW_ERR_CANCELED = 10,   /* the progress callback said stop */
+    WW_ERR_FORKED = 11      /* the context, or CUDA, belongs to the parent process */
+} ww_status;
+
+/* The version of the library in use, which may be newer than WW_VERSION. */
+WW_API const char *ww_version(void);
+
+/* This thread's last failure, as one line of UTF-8 that is safe to print on a terminal. Valid
+ * until the thread's next call into the library. */
+WW_API const char *ww_error_message(void);
+
+/* The errno, CUresult or cuFile code behind this thread's last failure; 0 if there is none. */
+WW_API int ww_error_native(void);
+
+#endif

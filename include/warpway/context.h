@@ -1,0 +1,59 @@
+/* A context ties together one device, its worker threads and its staging memory. */
+#ifndef WARPWAY_CONTEXT_H
+#define WARPWAY_CONTEXT_H
+
+#include <warpway/base.h>
+
+typedef struct ww_context ww_context;
+
+typedef enum ww_switch {
+    WW_SWITCH_UNSET = 0,
+    WW_SWITCH_OFF = 1,
+    WW_SWITCH_ON = 2
+} ww_switch;
+
+/* A field that is set wins over its WARPWAY_* variable, which wins over the default.
+ * ww_setting_at() gives the meaning and default of each. */
+typedef struct ww_context_options {
+    size_t size;
+    const char *device; /* "auto", "cpu", "cuda" or "cuda:N" */
+    const char *via;    /* "auto" or the name of a path */
+    uint64_t threads;
+    uint64_t chunk_size;
+    uint64_t staging_size;
+    uint64_t queue_depth;
+    uint64_t timeout_ms;
+    ww_switch gds;
+} ww_context_options;
+
+typedef struct ww_setting {
+    const char *variable;
+    const char *fallback; /* the default, spelled as the variable would be */
+    const char *help;
+} ww_setting;
+
+/* Returns NULL past the last setting. */
+WW_API const ww_setting *ww_setting_at(size_t index);
+
+/* A GPU context uses the device's primary CUDA context, as the CUDA runtime does, and leaves the
+ * calling thread's current one as it was. Threads and staging memory are set up on first need.
+ * In a forked child the parent's contexts answer WW_ERR_FORKED. */
+WW_API ww_status ww_context_create(ww_context **context, const ww_context_options *options);
+
+/* Closes the context's endpoints and registrations. Free its memory and weights first. */
+WW_API void ww_context_destroy(ww_context *context);
+
+/* Gives back the staging memory that is kept for the next get. Like any release of pinned
+ * memory, this may wait for kernels that are running. */
+WW_API void ww_context_trim(ww_context *context);
+
+/* "cpu" or "cuda:N". */
+WW_API const char *ww_context_device(const ww_context *context);
+
+/* The GPU's name, or "host memory" and, if the device was "auto", why no GPU is used. */
+WW_API const char *ww_context_description(const ww_context *context);
+
+/* Staging memory that the context holds now, in bytes. Either output may be NULL. */
+WW_API void ww_context_staging(uint64_t *host, uint64_t *gpu, ww_context *context);
+
+#endif

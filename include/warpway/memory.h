@@ -1,0 +1,32 @@
+/* Memory on a context's device, for programs that do not link CUDA themselves, and registration
+ * of memory that the caller owns. */
+#ifndef WARPWAY_MEMORY_H
+#define WARPWAY_MEMORY_H
+
+#include <warpway/context.h>
+
+/* Allocates on the context's device, aligned to 256 bytes. Free it before the context. */
+WW_API ww_status ww_memory_alloc(void **memory, ww_context *context, uint64_t size);
+WW_API void ww_memory_free(ww_context *context, void *memory);
+
+/* The most that could be allocated now: free GPU memory, or the host's RAM and swap. */
+WW_API ww_status ww_memory_available(uint64_t *size, ww_context *context);
+
+/* A blocking copy between any two of host memory and the context's GPU, ordered after the legacy
+ * default stream. */
+WW_API ww_status ww_memory_copy(ww_context *context, void *destination, const void *source,
+                                uint64_t size);
+
+/* CRC-32C of host or GPU memory, ordered like ww_memory_copy. */
+WW_API ww_status ww_memory_crc32c(uint32_t *crc, ww_context *context, const void *memory,
+                                  uint64_t size);
+
+/* Prepares a buffer that many gets will write. It is never required. GPU memory is registered with
+ * cuFile when that path first writes it; host memory is faulted in and, in a GPU context, pinned.
+ * Buffers must not overlap. */
+WW_API ww_status ww_buffer_register(ww_context *context, void *buffer, uint64_t size);
+
+/* Call it before freeing the buffer, when no get is writing it. */
+WW_API ww_status ww_buffer_unregister(ww_context *context, void *buffer);
+
+#endif

@@ -1,0 +1,112 @@
+/* Models in the safetensors format. */
+#ifndef WARPWAY_MODEL_H
+#define WARPWAY_MODEL_H
+
+#include <warpway/get.h>
+
+typedef enum ww_dtype {
+    WW_DTYPE_BOOL = 0,
+    WW_DTYPE_F4,
+    WW_DTYPE_F6_E2M3,
+    WW_DTYPE_F6_E3M2,
+    WW_DTYPE_U8,
+    WW_DTYPE_I8,
+    WW_DTYPE_F8_E5M2,
+    WW_DTYPE_F8_E4M3,
+    WW_DTYPE_F8_E8M0,
+    WW_DTYPE_F8_E4M3FNUZ,
+    WW_DTYPE_F8_E5M2FNUZ,
+    WW_DTYPE_I16,
+    WW_DTYPE_U16,
+    WW_DTYPE_F16,
+    WW_DTYPE_BF16,
+    WW_DTYPE_I32,
+    WW_DTYPE_U32,
+    WW_DTYPE_F32,
+    WW_DTYPE_C64,
+    WW_DTYPE_F64,
+    WW_DTYPE_I64,
+    WW_DTYPE_U64
+} ww_dtype;
+
+/* The name that safetensors uses, and the size of an element. NULL and 0 past the last dtype. */
+WW_API const char *ww_dtype_name(ww_dtype dtype);
+WW_API unsigned ww_dtype_bits(ww_dtype dtype);
+
+/* Terminated UTF-8. It has a size because JSON lets a string hold U+0000. */
+typedef struct ww_string {
+    const char *text;
+    size_t size;
+} ww_string;
+
+/* The model owns these descriptions. Later versions may add fields at the end. */
+typedef struct ww_tensor {
+    ww_string name;
+    ww_dtype dtype;
+    uint32_t rank;
+    const uint64_t *shape;
+    uint64_t bytes;
+    size_t shard;    /* which file holds it */
+    uint64_t offset; /* from the start of that file */
+} ww_tensor;
+
+typedef struct ww_metadata {
+    ww_string key;
+    ww_string value;
+} ww_metadata;
+
+typedef struct ww_shard {
+    const char *path;
+    uint64_t bytes;
+    bool has_metadata; /* an empty "__metadata__" differs from none */
+    size_t metadata_count;
+    const ww_metadata *metadata;
+} ww_shard;
+
+/* The checked headers of a model, with its files held open. It needs no context and no GPU, never
+ * changes, and may be used after fork. */
+typedef struct ww_model ww_model;
+
+/* `path` is a safetensors file, a shard index (*.json), or a folder that holds either. */
+WW_API ww_status ww_model_open(ww_model **model, const char *path);
+
+/* Several such paths as one model. No tensor name may come twice. */
+WW_API ww_status ww_model_open_paths(ww_model **model, const char *const *paths, size_t count);
+WW_API void ww_model_close(ww_model *model);
+
+/* Tensors are numbered in the order of their bytes, shard by shard. NULL past the last. */
+WW_API size_t ww_model_tensor_count(const ww_model *model);
+WW_API const ww_tensor *ww_model_tensor(const ww_model *model, size_t index);
+WW_API ww_status ww_model_find(size_t *index, const ww_model *model, const char *name);
+
+WW_API size_t ww_model_shard_count(const ww_model *model);
+WW_API const ww_shard *ww_model_shard(const ww_model *model, size_t index);
+
+/* `size` bytes of a tensor, from `offset` bytes into it. For all of it: 0 and its `bytes`. */
+typedef struct ww_target {
+    size_t tensor;
+    void *destination;
+    uint64_t offset;
+    uint64_t size;
+} ww_target;
+
+/* Loads into memory that the caller owns, as one plan, on the terms of ww_get_ranges. A file that
+ * has changed since the model was opened is WW_ERR_TRUNCATED. */
+WW_API ww_status ww_model_load_into(ww_context *context, const ww_model *model,
+                                    const ww_target *targets, size_t count,
+                                    const ww_get_options *options);
+
+/* Tensors in one allocation on a context's device. They outlive the model, not the context. */
+typedef struct ww_weights ww_weights;
+
+/* Loads the `count` tensors named, or all of them if `names` is NULL. If they cannot fit, it
+ * refuses before reading anything. */
+WW_API ww_status ww_model_load(ww_weights **weights, ww_context *context, const ww_model *model,
+                               const char *const *names, size_t count,
+                               const ww_get_options *options);
+
+/* Where the model's tensor `index` lies, aligned to 256 bytes; NULL if it was not loaded. */
+WW_API void *ww_weights_data(const ww_weights *weights, size_t index);
+WW_API void ww_weights_free(ww_weights *weights);
+
+#endif

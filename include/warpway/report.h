@@ -1,0 +1,38 @@
+/* A report says what really happened: bytes per path, time, and the reasons. */
+#ifndef WARPWAY_REPORT_H
+#define WARPWAY_REPORT_H
+
+#include <warpway/base.h>
+
+typedef enum ww_path {
+    WW_PATH_CUFILE = 0,        /* drive to GPU by GPUDirect Storage */
+    WW_PATH_CUFILE_COMPAT = 1, /* cuFile bouncing through the host; reported, never asked for */
+    WW_PATH_MAPPED = 2,        /* page cache to GPU by DMA */
+    WW_PATH_DIRECT = 3,        /* drive to pinned memory to GPU, past the page cache */
+    WW_PATH_STAGED = 4         /* any file to pinned memory to GPU */
+} ww_path;
+
+/* Returns NULL past the last path. */
+WW_API const char *ww_path_name(ww_path path);
+
+typedef struct ww_note {
+    ww_path path;
+    bool used; /* whether `reason` says why the path was taken, or why it was not */
+    const char *reason;
+} ww_note;
+
+/* A report adds up every call that it is given to, failed ones included. It serves one thread at
+ * a time. */
+typedef struct ww_report ww_report;
+
+WW_API ww_status ww_report_create(ww_report **report);
+WW_API void ww_report_destroy(ww_report *report);
+
+/* Bytes that reached their destination over `path`. */
+WW_API uint64_t ww_report_bytes(const ww_report *report, ww_path path);
+WW_API double ww_report_seconds(const ww_report *report);
+
+/* Returns NULL past the last note. The report owns the note, and keeps the first 24 that differ. */
+WW_API const ww_note *ww_report_note(const ww_report *report, size_t index);
+
+#endif

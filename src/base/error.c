@@ -1,0 +1,47 @@
+#include "base/error.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <warpway/text.h>
+
+static _Thread_local ww_error last;
+
+void ww_error_set(ww_status status, int native, const char *format, ...) {
+    char raw[sizeof last.message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(raw, sizeof raw, format, arguments);
+    va_end(arguments);
+    last.status = status;
+    last.native = native;
+    ww_text_escape(last.message, sizeof last.message, raw, strlen(raw));
+}
+
+ww_status ww_fail_system(int number, const char *path, const char *action) {
+    ww_status status = WW_ERR_IO;
+    if (number == ENOENT) {
+        status = WW_ERR_NOT_FOUND;
+    } else if (number == ENOMEM) {
+        status = WW_ERR_NO_MEMORY;
+    }
+    return ww_fail_native(status, number, "%.1000s: cannot %s: %s%s", path, action,
+                          strerror(number), number == EMFILE ? "; raise `ulimit -n`" : "");
+}
+
+ww_error *ww_error_last(void) {
+    return &last;
+}
+
+const char *ww_error_message(void) {
+    return last.message;
+}
+
+int ww_error_native(void) {
+    return last.native;
+}
+
+const char *ww_version(void) {
+    return WW_VERSION;
+}

@@ -1,0 +1,96 @@
+/* What paths call as they work through a queue. */
+#include "core/transfer.h"
+
+#include "base/clock.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <warpway/text.h>
+
+/* Long enough that draining a pipeline to give way costs little. */
+#define TURN_SECONDS 0.02
+
+ww_chunk *ww_turn_next(ww_turn *turn) {
+    ww_queue *queue = turn->queue;
+    if (turn->gave_way || turn->transfer->stopped || queue->refused) {
+        return NULL;
+    }
+    if (turn->may_give_way && ww_workers_wanted(&turn->transfer->context->workers) &&
+        ww_now() - turn->started > TURN_SECONDS) {
+        turn->gave_way = true;
+        return NULL;
+    }
+    size_t index = queue->next++;
+    if (index >= queue->chunks.count) {
+        return NULL;
+    }
+    turn->current = &queue->chunks.items[index];
+    return turn->current;
+}
+
+void ww_transfer_note(ww_transfer *transfer, ww_path path, bool used, const char *reason) {
+    if (transfer->options.report) {
+        pthread_mutex_lock(&transfer->lock);
+        ww_report_add_note(&transfer->report, path, used, reason);
+        pthread_mutex_unlock(&transfer->lock);
+    }
+}
+
+void ww_chunk_finish(ww_transfer *transfer, ww_chunk *chunk, ww_path path) {
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < chunk->count; i++) {
+        bytes += ww_chunk_piece(chunk, i).size;
+    }
+    chunk->done = true;
+    transfer->bytes[path] += bytes;
+}
+
+typedef struct label {
+    char text[224];
+} label;
+
+static label label_of(const ww_segment *segment) {
+    label result;
+    if (segment->tensor) {
+        snprintf(result.text, sizeof result.text, "tensor " WW_QUOTED, segment->tensor);
+    } else {
+        snprintf(result.text, sizeof result.text, "the get of %" PRIu64 " bytes at offset %" PRIu64,
+                 segment->size, segment->offset);
+    }
+    return result;
+}
+
+ww_status ww_segments_check_size(const ww_segment *segments, size_t count, uint64_t file_size) {
+    for (const ww_segment *segment = segments; segment < segments + count; segment++) {
+        uint64_t end = segment->offset + segment->size;
+        if (end > file_size) {
+            bool shrank = file_size < (uint64_t)segment->file->opened.st_size;
+            return ww_fail(WW_ERR_TRUNCATED, "%s: ends %s before %s does%s", segment->file->path,
+                           ww_size_format(end - file_size).text, label_of(segment).text,
+                           shrank ? "; it shrank after it was opened" : "");
+        }
+    }
+    return WW_OK;
+}
+
+ww_status ww_chunk_check_size(const ww_chunk *chunk) {
+    struct stat state;
+    WW_TRY(ww_file_stat(&state, ww_chunk_file(chunk)));
+    return ww_segments_check_size(chunk->segments, chunk->count, (uint64_t)state.st_size);
+}
+
+ww_status ww_chunk_fail(const ww_chunk *chunk, uint64_t offset, int native, const char *cause) {
+    WW_TRY(ww_chunk_check_size(chunk));
+    const ww_segment *segment = chunk->segments;
+    while (segment < chunk->segments + chunk->count - 1 &&
+           segment->offset + segment->size <= offset) {
+        segment++;
+    }
+    if (native == 0) {
+        return ww_fail(WW_ERR_TRUNCATED,
+                       "%s: ended at byte %" PRIu64 ", within %s; was it being rewritten?",
+                       segment->file->path, offset, label_of(segment).text);
+    }
+    return ww_fail_native(WW_ERR_IO, native, "%s: reading %s failed at byte %" PRIu64 ": %s",
+                          segment->file->path, label_of(segment).text, offset, cause);
+}

@@ -1,0 +1,134 @@
+#include "core/context.h"
+
+#include "base/numbers.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* More copying threads than this cannot make a PCIe 5 link any fuller. */
+#define MOST_DEFAULT_THREADS 16
+
+static ww_status open_device(ww_context *context) {
+    int device = context->settings.device;
+    snprintf(context->device, sizeof context->device, "cpu");
+    snprintf(context->description, sizeof context->description, "host memory");
+    if (device == WW_DEVICE_CPU) {
+        return WW_OK;
+    }
+    int ordinal = device == WW_DEVICE_AUTO ? 0 : device;
+    ww_status status =
+        ww_gpu_open(&context->gpu, ordinal, (double)context->settings.timeout_ms / 1000);
+    if (status == WW_ERR_UNAVAILABLE && device == WW_DEVICE_AUTO) {
+        snprintf(context->description, sizeof context->description, "host memory, since %.280s",
+                 ww_error_message());
+        return WW_OK;
+    }
+    if (status != WW_OK) {
+        return ww_fail_native(status, ww_error_native(), "cuda:%d: %s", ordinal,
+                              ww_error_message());
+    }
+    snprintf(context->device, sizeof context->device, "cuda:%d", ordinal);
+    snprintf(context->description, sizeof context->description, "%s",
+             ww_gpu_about(context->gpu)->name);
+    return WW_OK;
+}
+
+static void place_workers(ww_context *context) {
+    cpu_set_t allowed;
+    CPU_ZERO(&allowed);
+    sched_getaffinity(context->owner, sizeof allowed, &allowed);
+    ww_placement placement = ww_placement_find(
+        "", &allowed, context->gpu ? ww_gpu_about(context->gpu)->pci_address : NULL);
+    ww_settings *settings = &context->settings;
+    if (settings->threads == 0) {
+        settings->threads = ww_min(placement.cpu_count, MOST_DEFAULT_THREADS);
+    }
+    ww_staging_init(&context->staging, settings, context->gpu, placement.numa_node);
+    ww_workers_init(&context->workers, (unsigned)settings->threads, &placement.cpus);
+}
+
+ww_status ww_context_create(ww_context **context, const ww_context_options *options) {
+    WW_REQUIRE(context);
+    *context = NULL;
+    ww_context *created = calloc(1, sizeof *created);
+    if (!created) {
+        return ww_fail_memory();
+    }
+    ww_status status = ww_settings_resolve(&created->settings, options);
+    if (status == WW_OK) {
+        status = open_device(created);
+    }
+    if (status != WW_OK) {
+        free(created);
+        return status;
+    }
+    created->owner = getpid();
+    pthread_mutex_init(&created->endpoints_lock, NULL);
+    pthread_mutex_init(&created->buffers_lock, NULL);
+    place_workers(created);
+    *context = created;
+    return WW_OK;
+}
+
+void ww_context_destroy(ww_context *context) {
+    /* A child has none of the threads, and may have inherited locks that they held. */
+    if (!context || context->owner != getpid()) {
+        return;
+    }
+    ww_workers_close(&context->workers);
+    bool entered = ww_context_enter(context) == WW_OK;
+    for (size_t i = 0; i < context->endpoints.count; i++) {
+        ww_file_release(context->endpoints.items[i]);
+    }
+    ww_buffers_release(context);
+    ww_staging_close(&context->staging);
+    if (entered) {
+        ww_context_leave(context);
+    }
+    ww_gpu_close(context->gpu);
+    pthread_mutex_destroy(&context->endpoints_lock);
+    pthread_mutex_destroy(&context->buffers_lock);
+    free((void *)context->endpoints.items);
+    free(context);
+}
+
+void ww_context_trim(ww_context *context) {
+    if (ww_context_enter(context) == WW_OK) {
+        ww_staging_trim(&context->staging);
+        ww_context_leave(context);
+    }
+}
+
+const char *ww_context_device(const ww_context *context) {
+    return context->device;
+}
+
+const char *ww_context_description(const ww_context *context) {
+    return context->description;
+}
+
+void ww_context_staging(uint64_t *host, uint64_t *gpu, ww_context *context) {
+    ww_staging_usage(host, gpu, &context->staging);
+}
+
+ww_status ww_context_check(const ww_context *context) {
+    if (!context) {
+        return ww_fail(WW_ERR_INVALID, "the context is NULL");
+    }
+    if (context->owner != getpid()) {
+        return ww_fail(WW_ERR_FORKED,
+                       "this context was created before the process was forked; create a new one "
+                       "in the child, or start workers with spawn");
+    }
+    return WW_OK;
+}
+
+ww_status ww_context_enter(ww_context *context) {
+    WW_TRY(ww_context_check(context));
+    return ww_gpu_enter(context->gpu);
+}
+
+void ww_context_leave(ww_context *context) {
+    ww_gpu_leave(context->gpu);
+}

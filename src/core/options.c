@@ -1,0 +1,193 @@
+#include "core/options.h"
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <warpway/text.h>
+
+typedef enum kind {
+    DEVICE,
+    VIA,
+    NUMBER,
+    SWITCH
+} kind;
+
+typedef struct declaration {
+    ww_setting about;
+    kind kind;
+    const char *option;
+    size_t option_offset;
+    size_t setting_offset;
+    uint64_t least;
+    uint64_t most;
+} declaration;
+
+#define FIELD(name) #name, offsetof(ww_context_options, name), offsetof(ww_settings, name)
+
+static const declaration declarations[] = {
+    {{"WARPWAY_DEVICE", "auto", "cpu, cuda or cuda:N; auto is the first GPU if there is one"},
+     DEVICE,
+     FIELD(device),
+     0,
+     0},
+    {{"WARPWAY_VIA", "auto", "mapped, direct, staged or cufile; auto chooses for each range"},
+     VIA,
+     FIELD(via),
+     0,
+     0},
+    {{"WARPWAY_THREADS", "0", "worker threads; 0 is one per allowed CPU near the GPU, up to 16"},
+     NUMBER,
+     FIELD(threads),
+     0,
+     256},
+    {{"WARPWAY_CHUNK_SIZE", "2M", "size of one read and one staging buffer; a multiple of 64K"},
+     NUMBER,
+     FIELD(chunk_size),
+     64 * WW_KIB,
+     64 * WW_MIB},
+    {{"WARPWAY_STAGING_SIZE", "256M", "most staging memory that a context holds; 3 chunks or more"},
+     NUMBER,
+     FIELD(staging_size),
+     192 * WW_KIB,
+     65536 * WW_MIB},
+    {{"WARPWAY_QUEUE_DEPTH", "96", "reads in flight on the direct path"},
+     NUMBER,
+     FIELD(queue_depth),
+     1,
+     256},
+    {{"WARPWAY_TIMEOUT_MS", "120000", "longest wait without progress"},
+     NUMBER,
+     FIELD(timeout_ms),
+     1,
+     UINT32_MAX},
+    {{"WARPWAY_GDS", "0", "1 lets auto take cufile where a probe shows that it uses DMA"},
+     SWITCH,
+     FIELD(gds),
+     0,
+     0},
+};
+
+const ww_setting *ww_setting_at(size_t index) {
+    return index < WW_COUNT(declarations) ? &declarations[index].about : NULL;
+}
+
+ww_status ww_options_copy(void *ours, size_t our_size, const void *theirs) {
+    memset(ours, 0, our_size);
+    if (!theirs) {
+        return WW_OK;
+    }
+    size_t their_size = *(const size_t *)theirs;
+    if (their_size < sizeof their_size || their_size > 4096) {
+        return ww_fail(WW_ERR_INVALID, "the options' size is %zu; start from WW_OPTIONS(type)",
+                       their_size);
+    }
+    for (size_t i = our_size; i < their_size; i++) {
+        if (((const char *)theirs)[i]) {
+            return ww_fail(WW_ERR_INVALID, "an option is set that Warpway " WW_VERSION
+                                           " does not know; update the library");
+        }
+    }
+    memcpy(ours, theirs, ww_min(our_size, their_size));
+    return WW_OK;
+}
+
+ww_status ww_via_parse(int *via, const char *name) {
+    if (strcmp(name, "auto") == 0) {
+        *via = WW_VIA_AUTO;
+        return WW_OK;
+    }
+    for (int path = 0; path < WW_PATH_COUNT; path++) {
+        if (path != WW_PATH_CUFILE_COMPAT && strcmp(name, ww_path_name((ww_path)path)) == 0) {
+            *via = path;
+            return WW_OK;
+        }
+    }
+    return ww_fail(WW_ERR_INVALID,
+                   WW_QUOTED " is not a path; choose auto, mapped, direct, staged or cufile", name);
+}
+
+static ww_status parse_device(int *device, const char *name) {
+    const char *ordinal = strncmp(name, "cuda:", 5) == 0 ? name + 5 : "";
+    size_t digits = strspn(ordinal, "0123456789");
+    if (strcmp(name, "auto") == 0) {
+        *device = WW_DEVICE_AUTO;
+    } else if (strcmp(name, "cpu") == 0) {
+        *device = WW_DEVICE_CPU;
+    } else if (strcmp(name, "cuda") == 0 || (digits > 0 && digits < 5 && !ordinal[digits])) {
+        *device = (int)strtol(ordinal, NULL, 10);
+    } else {
+        return ww_fail(WW_ERR_INVALID, WW_QUOTED " is not a device; choose cpu, cuda or cuda:N",
+                       name);
+    }
+    return WW_OK;
+}
+
+static ww_status parse(void *field, const declaration *setting, const char *text) {
+    if (setting->kind == DEVICE) {
+        return parse_device(field, text);
+    }
+    if (setting->kind == VIA) {
+        return ww_via_parse(field, text);
+    }
+    if (setting->kind == SWITCH) {
+        if (strcmp(text, "0") != 0 && strcmp(text, "1") != 0) {
+            return ww_fail(WW_ERR_INVALID, WW_QUOTED " is neither 0 nor 1", text);
+        }
+        *(bool *)field = *text == '1';
+        return WW_OK;
+    }
+    uint64_t *number = field;
+    if (ww_size_parse(number, text) != WW_OK || *number < setting->least ||
+        *number > setting->most) {
+        return ww_fail(WW_ERR_INVALID, WW_QUOTED " is not a number from %" PRIu64 " to %" PRIu64,
+                       text, setting->least, setting->most);
+    }
+    return WW_OK;
+}
+
+/* Spells an option as its variable would be, so that both pass the same checks. NULL if unset. */
+static const char *option_text(char spelled[24], const declaration *setting,
+                               const ww_context_options *options) {
+    const void *field = (const char *)options + setting->option_offset;
+    if (setting->kind == NUMBER) {
+        snprintf(spelled, 24, "%" PRIu64, *(const uint64_t *)field);
+        return *(const uint64_t *)field ? spelled : NULL;
+    }
+    if (setting->kind == SWITCH) {
+        snprintf(spelled, 24, "%d", *(const ww_switch *)field == WW_SWITCH_ON);
+        return *(const ww_switch *)field != WW_SWITCH_UNSET ? spelled : NULL;
+    }
+    return *(const char *const *)field;
+}
+
+ww_status ww_settings_resolve(ww_settings *settings, const ww_context_options *options) {
+    ww_context_options given;
+    WW_TRY(ww_options_copy(&given, sizeof given, options));
+    for (size_t i = 0; i < WW_COUNT(declarations); i++) {
+        const declaration *setting = &declarations[i];
+        char spelled[24];
+        const char *source = setting->option;
+        const char *text = option_text(spelled, setting, &given);
+        if (!text) {
+            source = setting->about.variable;
+            text = getenv(source);
+            text = text && *text ? text : setting->about.fallback;
+        }
+        if (parse((char *)settings + setting->setting_offset, setting, text) != WW_OK) {
+            return ww_fail(WW_ERR_INVALID, "%s: %s", source, ww_error_message());
+        }
+    }
+    if (settings->chunk_size % (64 * WW_KIB) != 0) {
+        return ww_fail(WW_ERR_INVALID,
+                       "the chunk size (WARPWAY_CHUNK_SIZE) must be a multiple of 64K");
+    }
+    if (settings->staging_size < 3 * settings->chunk_size) {
+        return ww_fail(WW_ERR_INVALID,
+                       "the staging size (WARPWAY_STAGING_SIZE) must hold at least 3 chunks");
+    }
+    return WW_OK;
+}

@@ -1,0 +1,30 @@
+/* Option structs and settings. */
+#ifndef WW_CORE_OPTIONS_H
+#define WW_CORE_OPTIONS_H
+
+#include <warpway/context.h>
+#include <warpway/report.h>
+
+#define WW_PATH_COUNT 5
+#define WW_VIA_AUTO (-1)
+#define WW_DEVICE_AUTO (-2)
+#define WW_DEVICE_CPU (-1)
+
+typedef struct ww_settings {
+    int device;       /* a GPU's ordinal, or WW_DEVICE_* */
+    int via;          /* a ww_path, or WW_VIA_AUTO */
+    uint64_t threads; /* 0 until the context has looked at the machine */
+    uint64_t chunk_size;
+    uint64_t staging_size;
+    uint64_t queue_depth;
+    uint64_t timeout_ms;
+    bool gds;
+} ww_settings;
+
+/* Copies a caller's size-led struct, which may be older or newer than ours, or NULL. */
+ww_status ww_options_copy(void *ours, size_t our_size, const void *theirs);
+
+ww_status ww_settings_resolve(ww_settings *settings, const ww_context_options *options);
+ww_status ww_via_parse(int *via, const char *name);
+
+#endif

@@ -1,0 +1,61 @@
+/* A context's staging memory: equal slots, made on demand, up to a budget. In a GPU context they
+ * are pinned, and callers have the GPU entered. */
+#ifndef WW_CORE_STAGING_H
+#define WW_CORE_STAGING_H
+
+#include "core/options.h"
+#include "platform/gpu.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+/* The most pieces that one chunk may hold. */
+#define WW_SLOT_ENTRIES 4096
+
+typedef struct ww_slot {
+    char *host; /* chunk_size bytes */
+    char *view; /* where kernels see `host` */
+    ww_scatter_entry *entries;
+    void *device; /* chunk_size bytes on the GPU, once ww_staging_add_device has been called */
+    ww_gpu_event *sent;
+    struct ww_slot *next;
+} ww_slot;
+
+typedef struct ww_staging {
+    pthread_mutex_t lock;
+    pthread_cond_t returned;
+    ww_slot *idle;
+    unsigned limit;
+    unsigned made;
+    unsigned taken;
+    unsigned reserve;
+    atomic_uint device_buffers;
+    uint64_t chunk_size;
+    double timeout;
+    int numa_node;
+    ww_gpu *gpu;
+} ww_staging;
+
+/* Also lowers settings->threads to what the budget can feed. */
+void ww_staging_init(ww_staging *staging, ww_settings *settings, ww_gpu *gpu, int numa_node);
+void ww_staging_trim(ww_staging *staging);
+void ww_staging_close(ww_staging *staging);
+
+/* For a thread that holds no slot; it waits if it must. */
+ww_status ww_staging_take(ww_slot **slot, ww_staging *staging);
+
+/* For a thread that holds a slot and could use more. It never waits, and leaves enough for every
+ * worker to get its first, so nobody can starve or deadlock. NULL if there is none to spare. */
+ww_slot *ww_staging_take_spare(ww_staging *staging);
+
+ww_status ww_staging_add_device(ww_staging *staging, ww_slot *slot);
+
+/* `slot` may be NULL. */
+void ww_staging_return(ww_staging *staging, ww_slot *slot);
+
+/* For a slot that a drive may yet write: its memory is never reused or freed. */
+void ww_staging_abandon(ww_slot *slot);
+
+void ww_staging_usage(uint64_t *host, uint64_t *gpu, ww_staging *staging);
+
+#endif

@@ -1,0 +1,50 @@
+/* A context's worker threads, shared fairly among the jobs of all its callers. */
+#ifndef WW_CORE_WORKERS_H
+#define WW_CORE_WORKERS_H
+
+#include "base/error.h"
+#include "platform/topology.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+typedef struct ww_job {
+    /* Runs on up to `limit` workers at once. Returns true if it gave way with work still left. */
+    bool (*run)(struct ww_job *job);
+    unsigned limit;
+
+    unsigned running;
+    bool listed; /* more workers may still join */
+    TAILQ_ENTRY(ww_job) link;
+} ww_job;
+
+typedef struct ww_workers {
+    pthread_mutex_t lock;
+    pthread_cond_t job_listed;
+    pthread_cond_t job_ended;
+    TAILQ_HEAD(, ww_job) jobs;
+    atomic_bool unfair;
+    bool closing;
+    cpu_set_t cpus;
+    unsigned limit;
+    unsigned started;
+    pthread_t threads[256];
+} ww_workers;
+
+void ww_workers_init(ww_workers *workers, unsigned limit, const cpu_set_t *cpus);
+void ww_workers_close(ww_workers *workers);
+
+/* Starts threads as jobs need them. It fails only if there is none and none can be started. */
+ww_status ww_workers_submit(ww_workers *workers, ww_job *job);
+
+/* Returns true once the job has ended, or false at the deadline. With `withdraw`, workers that
+ * have not joined it yet no longer will. */
+bool ww_workers_wait(ww_workers *workers, ww_job *job, double deadline, bool withdraw);
+
+/* Whether some job has no worker. Jobs that have had a turn should then give way. */
+static inline bool ww_workers_wanted(const ww_workers *workers) {
+    return workers->unfair;
+}
+
+#endif

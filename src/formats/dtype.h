@@ -1,0 +1,8 @@
+#ifndef WW_FORMATS_DTYPE_H
+#define WW_FORMATS_DTYPE_H
+
+#include <warpway/model.h>
+
+bool ww_dtype_find(ww_dtype *dtype, ww_string name);
+
+#endif

@@ -1,0 +1,24 @@
+/* The header of a safetensors file: a little-endian u64 length, then that much JSON. */
+#ifndef WW_FORMATS_SAFETENSORS_H
+#define WW_FORMATS_SAFETENSORS_H
+
+#include "formats/json.h"
+
+#define WW_MOST_RANK 64
+
+typedef struct ww_header {
+    WW_ARRAY(ww_tensor) tensors; /* in the order of their bytes */
+    WW_ARRAY(ww_metadata) metadata;
+    bool has_metadata;
+} ww_header;
+
+/* Checks that the tensors tile the rest of the input exactly. Strings and shapes go in `arena`.
+ * The caller frees both arrays, after a failure too. */
+ww_status ww_safetensors_read(ww_header *header, ww_arena *arena, const ww_input *input);
+
+/* Returns pointers to the tensors in order of name, or NULL when memory is short. `repeat` receives
+ * the first of two neighbours in it that share a name, or NULL. */
+const ww_tensor **ww_tensors_by_name(const ww_tensor *const **repeat, const ww_tensor *tensors,
+                                     size_t count);
+
+#endif

@@ -1,0 +1,156 @@
+/* Decides which files in a folder make up its model. */
+#include "model/model.h"
+
+#include "base/text.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct listing {
+    const char *folder;
+    struct dirent **entries; /* sorted */
+    size_t count;
+} listing;
+
+ww_status ww_path_join(const char **path, ww_arena *arena, const char *folder, size_t folder_size,
+                       const char *name) {
+    char joined[PATH_MAX];
+    bool slash = folder_size > 0 && folder[folder_size - 1] != '/';
+    int size = snprintf(joined, sizeof joined, "%.*s%s%s", (int)folder_size, folder,
+                        slash ? "/" : "", name);
+    if (size < 0 || (size_t)size >= sizeof joined) {
+        return ww_fail_system(ENAMETOOLONG, joined, "open");
+    }
+    *path = ww_arena_copy(arena, joined, (size_t)size);
+    return *path ? WW_OK : ww_fail_memory();
+}
+
+static ww_status add(ww_path_list *paths, ww_arena *arena, const listing *list, const char *name) {
+    const char *path = NULL;
+    WW_TRY(ww_path_join(&path, arena, list->folder, strlen(list->folder), name));
+    return WW_APPEND(*paths, path);
+}
+
+/* Hidden files include the "._model.safetensors" that macOS leaves beside a copy. */
+static int is_visible(const struct dirent *entry) {
+    return entry->d_name[0] != '.';
+}
+
+static int name_against_entry(const void *name, const void *entry) {
+    return strverscmp(name, (*(struct dirent *const *)entry)->d_name);
+}
+
+static bool holds(const listing *list, const char *name) {
+    return bsearch(name, (const void *)list->entries, list->count, sizeof(struct dirent *),
+                   name_against_entry) != NULL;
+}
+
+/* A name such as "model-00002-of-00004.safetensors", cut around its shard number. */
+typedef struct numbered_name {
+    const char *name;
+    const char *digits;
+    const char *rest;
+} numbered_name;
+
+/* Leaves the name that it looked for in `sibling`. */
+static bool holds_shard(char sibling[2 * NAME_MAX], const listing *list, numbered_name shard,
+                        unsigned long number) {
+    int stem = (int)(shard.digits - shard.name);
+    const int widths[] = {1, (int)(shard.rest - shard.digits)};
+    for (size_t i = 0; i < 2; i++) {
+        snprintf(sibling, 2 * (size_t)NAME_MAX, "%.*s%0*lu%s", stem, shard.name, widths[i], number,
+                 shard.rest);
+        if (holds(list, sibling)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Without an index, only the names can reveal that a shard is missing. Each shard vouches for the
+ * next, and the last for the first. */
+static ww_status check_next_shard(const listing *list, const char *name) {
+    numbered_name shard = {name, name, name};
+    for (const char *found = name; (found = strstr(found, "-of-")); found++) {
+        shard.digits = shard.rest = found;
+    }
+    while (shard.digits > name && isdigit((unsigned char)shard.digits[-1])) {
+        shard.digits--;
+    }
+    unsigned long total = shard.digits < shard.rest ? strtoul(shard.rest + 4, NULL, 10) : 0;
+    unsigned long number = strtoul(shard.digits, NULL, 10);
+    char sibling[2 * NAME_MAX];
+    /* Some publishers count from 0, and some of those end one short of the total. */
+    if (total == 0 || (number + 1 >= total && holds_shard(sibling, list, shard, 0)) ||
+        holds_shard(sibling, list, shard, (number % total) + 1)) {
+        return WW_OK;
+    }
+    return ww_fail(WW_ERR_NOT_FOUND, "%s: has %s but not %s; is the download complete?",
+                   list->folder, name, sibling);
+}
+
+/* Beside variants such as "model.fp16.safetensors.index.json", the plain name is the model. */
+static ww_status find_index(const char **index, const listing *list) {
+    *index = "model.safetensors.index.json";
+    if (holds(list, *index)) {
+        return WW_OK;
+    }
+    *index = NULL;
+    for (size_t i = 0; i < list->count; i++) {
+        const char *name = list->entries[i]->d_name;
+        if (!ww_text_ends_with(name, ".safetensors.index.json")) {
+            continue;
+        }
+        if (*index) {
+            return ww_fail(WW_ERR_INVALID, "%s: has two shard indexes, %s and %s; name one of them",
+                           list->folder, *index, name);
+        }
+        *index = name;
+    }
+    return WW_OK;
+}
+
+static ww_status choose(ww_path_list *paths, ww_arena *arena, const listing *list) {
+    const char *index = NULL;
+    WW_TRY(find_index(&index, list));
+    if (index) {
+        return add(paths, arena, list, index);
+    }
+    bool pickles = false;
+    for (size_t i = 0; i < list->count; i++) {
+        const char *name = list->entries[i]->d_name;
+        pickles |= ww_text_ends_with(name, ".bin") || ww_text_ends_with(name, ".pt") ||
+                   ww_text_ends_with(name, ".pth");
+        if (ww_text_ends_with(name, ".safetensors")) {
+            WW_TRY(check_next_shard(list, name));
+            WW_TRY(add(paths, arena, list, name));
+        }
+    }
+    if (paths->count == 0) {
+        return ww_fail(WW_ERR_NOT_FOUND, "%s: has no *.safetensors file and no shard index%s",
+                       list->folder,
+                       pickles ? "; its weights look like pickles, so convert them first" : "");
+    }
+    return WW_OK;
+}
+
+ww_status ww_folder_list(ww_path_list *paths, ww_arena *arena, const char *folder) {
+    listing list = {.folder = folder};
+    int count = scandir(folder, &list.entries, is_visible, versionsort);
+    if (count < 0) {
+        return ww_fail_system(errno, folder, "list");
+    }
+    list.count = (size_t)count;
+    ww_status status = count > 0 ? choose(paths, arena, &list)
+                                 : ww_fail(WW_ERR_NOT_FOUND, "%s: is an empty folder", folder);
+    for (size_t i = 0; i < list.count; i++) {
+        free(list.entries[i]);
+    }
+    free((void *)list.entries);
+    return status;
+}

@@ -1,0 +1,31 @@
+#ifndef WW_MODEL_MODEL_H
+#define WW_MODEL_MODEL_H
+
+#include "base/containers.h"
+#include "core/file.h"
+
+#include <warpway/model.h>
+
+typedef struct ww_model_file {
+    ww_shard about;
+    ww_file *file;
+} ww_model_file;
+
+struct ww_model {
+    ww_arena arena;
+    WW_ARRAY(ww_model_file) files;
+    WW_ARRAY(ww_tensor) tensors;
+    const ww_tensor **by_name;
+};
+
+typedef WW_ARRAY(const char *) ww_path_list;
+
+/* The paths that stand for a folder's model: its shard index, or else its safetensors files. They
+ * go in `arena`, and the caller frees the array. */
+ww_status ww_folder_list(ww_path_list *paths, ww_arena *arena, const char *folder);
+
+/* The first `folder_size` bytes of `folder`, a slash if need be, and `name`; kept in `arena`. */
+ww_status ww_path_join(const char **path, ww_arena *arena, const char *folder, size_t folder_size,
+                       const char *name);
+
+#endif

@@ -1,0 +1,31 @@
+#include "paths/paths.h"
+
+const ww_path_ops *const ww_paths[WW_PATH_COUNT] = {
+    [WW_PATH_CUFILE] = &ww_path_cufile,
+    [WW_PATH_MAPPED] = &ww_path_mapped,
+    [WW_PATH_DIRECT] = &ww_path_direct,
+    [WW_PATH_STAGED] = &ww_path_staged,
+};
+
+ww_status ww_path_fail_named(ww_path path, const ww_file *file) {
+    return ww_fail_native(WW_ERR_UNAVAILABLE, ww_error_native(),
+                          "%s: the %s path cannot run: %s; auto would take another", file->path,
+                          ww_path_name(path), ww_error_message());
+}
+
+ww_status ww_path_accept_all(ww_transfer *transfer, ww_file *file) {
+    (void)transfer;
+    (void)file;
+    return WW_OK;
+}
+
+/* A slot, or less if the transfer would otherwise not keep every worker's two slots busy. */
+uint64_t ww_path_slot_window(const ww_transfer *transfer) {
+    const ww_settings *settings = &transfer->context->settings;
+    uint64_t share = ww_round_up((transfer->total / (2 * settings->threads)) + 1, 256 * WW_KIB);
+    return ww_min(share, settings->chunk_size);
+}
+
+uint64_t ww_path_all_workers(const ww_transfer *transfer) {
+    return transfer->context->settings.threads;
+}

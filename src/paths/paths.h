@@ -1,0 +1,37 @@
+/* The table of paths.
+ *
+ * WW_ERR_UNAVAILABLE from `prepare` or `run` is a refusal: the path cannot work here, and the
+ * message is the bare reason. Under auto, another path then takes the chunks that are not done.
+ * Any other failure ends the transfer. The context's GPU is entered during each call. */
+#ifndef WW_PATHS_PATHS_H
+#define WW_PATHS_PATHS_H
+
+#include "core/transfer.h"
+
+typedef struct ww_path_ops {
+    /* Sets up what the file needs. It is called for every transfer, so it remembers its work. */
+    ww_status (*prepare)(ww_transfer *transfer, ww_file *file);
+    /* The size of its chunks, and how many threads it can keep busy. */
+    uint64_t (*window)(const ww_transfer *transfer);
+    uint64_t (*workers)(const ww_transfer *transfer);
+    /* Finishes chunks until ww_turn_next has none. Nothing is in flight when it returns. */
+    ww_status (*run)(ww_turn *turn);
+} ww_path_ops;
+
+extern const ww_path_ops ww_path_cufile;
+extern const ww_path_ops ww_path_direct;
+extern const ww_path_ops ww_path_mapped;
+extern const ww_path_ops ww_path_staged;
+
+/* NULL for cufile-compat, which is an outcome of cufile. */
+extern const ww_path_ops *const ww_paths[WW_PATH_COUNT];
+
+/* Turns this thread's last failure, a refusal, into the error for a path asked for by name. */
+ww_status ww_path_fail_named(ww_path path, const ww_file *file);
+
+/* For paths that need nothing special. */
+ww_status ww_path_accept_all(ww_transfer *transfer, ww_file *file);
+uint64_t ww_path_slot_window(const ww_transfer *transfer);
+uint64_t ww_path_all_workers(const ww_transfer *transfer);
+
+#endif

@@ -1,0 +1,287 @@
+#include "platform/gpu.h"
+
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "platform/cuda_driver.h"
+
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+extern const unsigned char ww_scatter_fatbin[];
+
+struct ww_gpu {
+    ww_gpu_info info;
+    CUdevice device;
+    CUcontext context;
+    CUstream queues[2];
+    CUmodule module;
+    CUfunction scatter;
+    double timeout;
+    atomic_bool stuck;
+};
+
+/* Loaded up front: loading a module later could wait for a kernel that is waiting for us. Without
+ * it the GPU still works, with a copy call for each piece. */
+static void load_kernels(ww_gpu *gpu) {
+    CUresult result = ww_cuda.cuModuleLoadData(&gpu->module, ww_scatter_fatbin);
+    if (result == CUDA_SUCCESS) {
+        result = ww_cuda.cuModuleGetFunction(&gpu->scatter, gpu->module, "ww_scatter");
+    }
+    if (result != CUDA_SUCCESS) {
+        snprintf(gpu->info.scatter_fault, sizeof gpu->info.scatter_fault,
+                 "the scatter kernel does not load (%s); build with an nvcc that suits the driver",
+                 ww_cuda_describe(result));
+    }
+}
+
+static ww_status create_queues(ww_gpu *gpu) {
+    for (size_t i = 0; i < WW_COUNT(gpu->queues); i++) {
+        WW_TRY(ww_cuda_check(ww_cuda.cuStreamCreate(&gpu->queues[i], CU_STREAM_NON_BLOCKING),
+                             "create a stream"));
+    }
+    return WW_OK;
+}
+
+static ww_status start(ww_gpu *gpu) {
+    ww_gpu_info *info = &gpu->info;
+    WW_TRY(ww_cuda_check(ww_cuda.cuDeviceGet(&gpu->device, info->ordinal), "find the GPU"));
+    WW_TRY(ww_cuda_check(ww_cuda.cuDeviceGetName(info->name, sizeof info->name, gpu->device),
+                         "read the GPU's name"));
+    WW_TRY(ww_cuda_check(
+        ww_cuda.cuDeviceGetPCIBusId(info->pci_address, sizeof info->pci_address, gpu->device),
+        "read the GPU's PCI address"));
+    WW_TRY(ww_cuda_check(ww_cuda.cuDeviceGetUuid((CUuuid *)info->uuid, gpu->device),
+                         "read the GPU's UUID"));
+    WW_TRY(ww_cuda_check(ww_cuda.cuDevicePrimaryCtxRetain(&gpu->context, gpu->device),
+                         "create a CUDA context"));
+    WW_TRY(ww_gpu_enter(gpu));
+    ww_status status = create_queues(gpu);
+    load_kernels(gpu);
+    ww_gpu_leave(gpu);
+    return status;
+}
+
+ww_status ww_gpu_open(ww_gpu **gpu, int ordinal, double timeout) {
+    WW_TRY(ww_cuda_load());
+    int count = 0;
+    WW_TRY(ww_cuda_check(ww_cuda.cuDeviceGetCount(&count), "count the GPUs"));
+    if (ordinal >= count) {
+        return ww_fail(WW_ERR_UNAVAILABLE, "this process sees %d GPU%s", count,
+                       count == 1 ? "" : "s");
+    }
+    ww_gpu *opened = calloc(1, sizeof *opened);
+    if (!opened) {
+        return ww_fail_memory();
+    }
+    opened->info.ordinal = ordinal;
+    opened->timeout = timeout;
+    ww_status status = start(opened);
+    if (status != WW_OK) {
+        ww_gpu_close(opened);
+        return status;
+    }
+    *gpu = opened;
+    return WW_OK;
+}
+
+void ww_gpu_close(ww_gpu *gpu) {
+    if (gpu && gpu->context && !gpu->stuck) {
+        if (ww_cuda.cuCtxPushCurrent(gpu->context) == CUDA_SUCCESS) {
+            for (size_t i = 0; i < WW_COUNT(gpu->queues) && gpu->queues[i]; i++) {
+                ww_cuda.cuStreamDestroy(gpu->queues[i]);
+            }
+            if (gpu->module) {
+                ww_cuda.cuModuleUnload(gpu->module);
+            }
+            ww_gpu_leave(gpu);
+        }
+        ww_cuda.cuDevicePrimaryCtxRelease(gpu->device);
+    }
+    free(gpu);
+}
+
+const ww_gpu_info *ww_gpu_about(const ww_gpu *gpu) {
+    return &gpu->info;
+}
+
+bool ww_gpu_stuck(const ww_gpu *gpu) {
+    return gpu && gpu->stuck;
+}
+
+ww_status ww_gpu_fail_stuck(const ww_gpu *gpu) {
+    return ww_fail(WW_ERR_TIMEOUT,
+                   "cuda:%d is stuck: a copy did not finish in %g s (WARPWAY_TIMEOUT_MS), so this "
+                   "context cannot be used again; is a kernel holding the whole GPU?",
+                   gpu->info.ordinal, gpu->timeout);
+}
+
+ww_status ww_gpu_enter(ww_gpu *gpu) {
+    if (!gpu) {
+        return WW_OK;
+    }
+    if (gpu->stuck) {
+        return ww_gpu_fail_stuck(gpu);
+    }
+    return ww_cuda_check(ww_cuda.cuCtxPushCurrent(gpu->context), "use the CUDA context");
+}
+
+void ww_gpu_leave(ww_gpu *gpu) {
+    CUcontext previous = NULL;
+    if (gpu) {
+        ww_cuda.cuCtxPopCurrent(&previous);
+    }
+}
+
+ww_status ww_gpu_alloc(void **memory, uint64_t size) {
+    CUdeviceptr pointer = 0;
+    WW_TRY(ww_cuda_check(ww_cuda.cuMemAlloc(&pointer, size), "allocate GPU memory"));
+    *memory = (void *)pointer;
+    return WW_OK;
+}
+
+void ww_gpu_free(ww_gpu *gpu, void *memory) {
+    if (!gpu->stuck) {
+        ww_cuda.cuMemFree((CUdeviceptr)memory);
+    }
+}
+
+ww_status ww_gpu_available(uint64_t *size) {
+    size_t available = 0;
+    size_t total = 0;
+    WW_TRY(ww_cuda_check(ww_cuda.cuMemGetInfo(&available, &total), "read free GPU memory"));
+    *size = available;
+    return WW_OK;
+}
+
+ww_status ww_gpu_locate(ww_gpu_allocation *allocation, ww_gpu *gpu, const void *pointer) {
+    unsigned type = 0;
+    unsigned managed = 0;
+    int ordinal = 0;
+    CUdeviceptr start_address = 0;
+    size_t size = 0;
+    CUpointer_attribute attributes[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+        CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    void *values[] = {&type, &managed, &ordinal, &start_address, &size};
+    WW_TRY(ww_cuda_check(ww_cuda.cuPointerGetAttributes(WW_COUNT(attributes), attributes, values,
+                                                        (CUdeviceptr)pointer),
+                         "look up a pointer"));
+    bool on_gpu = type == CU_MEMORYTYPE_DEVICE || managed;
+    if (on_gpu && !managed && ordinal != gpu->info.ordinal) {
+        return ww_fail(WW_ERR_INVALID, "%p is memory of cuda:%d, but the context is on cuda:%d",
+                       pointer, ordinal, gpu->info.ordinal);
+    }
+    *allocation = (ww_gpu_allocation){start_address, on_gpu ? size : 0};
+    return WW_OK;
+}
+
+ww_status ww_gpu_pin(char **view, ww_gpu *gpu, void *host, uint64_t size, bool read_only) {
+    unsigned flags = CU_MEMHOSTREGISTER_DEVICEMAP | (read_only ? CU_MEMHOSTREGISTER_READ_ONLY : 0);
+    WW_TRY(ww_cuda_check(ww_cuda.cuMemHostRegister(host, size, flags), "pin host memory"));
+    CUdeviceptr pointer = 0;
+    ww_status status = ww_cuda_check(ww_cuda.cuMemHostGetDevicePointer(&pointer, host, 0),
+                                     "map host memory for the GPU");
+    if (status != WW_OK) {
+        ww_gpu_unpin(gpu, host);
+    }
+    *view = (char *)pointer;
+    return status;
+}
+
+void ww_gpu_unpin(ww_gpu *gpu, void *host) {
+    if (!gpu->stuck) {
+        ww_cuda.cuMemHostUnregister(host);
+    }
+}
+
+ww_status ww_gpu_copy(ww_gpu *gpu, ww_gpu_queue queue, void *destination, const void *source,
+                      uint64_t size) {
+    return ww_cuda_check(ww_cuda.cuMemcpyAsync((CUdeviceptr)destination, (CUdeviceptr)source, size,
+                                               gpu->queues[queue]),
+                         "start a GPU copy");
+}
+
+ww_status ww_gpu_scatter(ww_gpu *gpu, const char *buffer_view, const void *entries_view,
+                         unsigned count) {
+    void *arguments[] = {(void *)&buffer_view, (void *)&entries_view};
+    return ww_cuda_check(ww_cuda.cuLaunchKernel(gpu->scatter, count, 1, 1, WW_SCATTER_THREADS, 1, 1,
+                                                0, gpu->queues[WW_GPU_KERNELS], arguments, NULL),
+                         "launch the scatter kernel");
+}
+
+ww_status ww_gpu_event_create(ww_gpu_event **event) {
+    CUevent created = NULL;
+    WW_TRY(
+        ww_cuda_check(ww_cuda.cuEventCreate(&created, CU_EVENT_DISABLE_TIMING), "create an event"));
+    *event = (ww_gpu_event *)created;
+    return WW_OK;
+}
+
+void ww_gpu_event_destroy(ww_gpu_event *event) {
+    ww_cuda.cuEventDestroy((CUevent)event);
+}
+
+ww_status ww_gpu_event_record(ww_gpu *gpu, ww_gpu_event *event, ww_gpu_queue queue) {
+    return ww_cuda_check(ww_cuda.cuEventRecord((CUevent)event, gpu->queues[queue]),
+                         "record an event");
+}
+
+/* The driver's own waits have no deadline, so this polls: at first without sleeping, for small
+ * gets, then in naps, so that waiting workers use up no CPU allowance. */
+static ww_status poll_event(ww_gpu *gpu, CUevent event, ww_status (*keep_waiting)(void *),
+                            void *argument) {
+    const double eager = 60e-6;
+    double start_time = ww_now();
+    CUresult result = CUDA_SUCCESS;
+    while ((result = ww_cuda.cuEventQuery(event)) == CUDA_ERROR_NOT_READY) {
+        double waited = ww_now() - start_time;
+        if (waited > gpu->timeout) {
+            return ww_fail(WW_ERR_TIMEOUT,
+                           "earlier work on the stream did not finish in %g s "
+                           "(WARPWAY_TIMEOUT_MS); nothing was written",
+                           gpu->timeout);
+        }
+        if (keep_waiting) {
+            WW_TRY(keep_waiting(argument));
+        }
+        if (waited < eager) {
+            sched_yield();
+        } else {
+            nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
+        }
+    }
+    return ww_cuda_check(result, "finish work on the GPU");
+}
+
+ww_status ww_gpu_event_wait(ww_gpu *gpu, ww_gpu_event *event) {
+    if (gpu->stuck) {
+        return ww_gpu_fail_stuck(gpu);
+    }
+    ww_status status = poll_event(gpu, (CUevent)event, NULL, NULL);
+    if (status == WW_ERR_TIMEOUT) {
+        gpu->stuck = true;
+        return ww_gpu_fail_stuck(gpu);
+    }
+    return status;
+}
+
+ww_status ww_gpu_stream_wait(ww_gpu *gpu, void *stream, ww_status (*keep_waiting)(void *),
+                             void *argument) {
+    CUresult result = ww_cuda.cuStreamQuery(stream);
+    if (result != CUDA_ERROR_NOT_READY) {
+        return ww_cuda_check(result, "wait for the stream");
+    }
+    /* An event, since other threads may keep the stream itself busy for ever. */
+    ww_gpu_event *event = NULL;
+    WW_TRY(ww_gpu_event_create(&event));
+    ww_status status =
+        ww_cuda_check(ww_cuda.cuEventRecord((CUevent)event, stream), "wait for the stream");
+    if (status == WW_OK) {
+        status = poll_event(gpu, (CUevent)event, keep_waiting, argument);
+    }
+    ww_gpu_event_destroy(event);
+    return status;
+}

@@ -1,0 +1,83 @@
+#include "platform/page_cache.h"
+
+#include "base/clock.h"
+#include "base/numbers.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+/* Further past the end of a file than any folio of it reaches. */
+#define BEYOND_END (1024 * WW_MIB)
+
+int ww_reopen(int descriptor, int flags) {
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    return open(path, flags | O_RDONLY | O_CLOEXEC);
+}
+
+static ww_residency ask_mincore(const ww_cache_probe *probe, uint64_t offset) {
+    unsigned char resident = 0;
+    char *page = probe->mapping + ww_round_down(offset, (uint64_t)getpagesize());
+    if (mincore(page, 1, &resident) != 0) {
+        return WW_RESIDENCY_UNKNOWN;
+    }
+    return resident & 1 ? WW_RESIDENCY_CACHED : WW_RESIDENCY_COLD;
+}
+
+static ww_residency try_reading(const ww_cache_probe *probe, uint64_t offset) {
+    char byte = 0;
+    if (preadv2(probe->descriptor, &(struct iovec){&byte, 1}, 1, (off_t)offset, RWF_NOWAIT) >= 0) {
+        return WW_RESIDENCY_CACHED;
+    }
+    return errno == EAGAIN ? WW_RESIDENCY_COLD : WW_RESIDENCY_UNKNOWN;
+}
+
+/* mincore, since cachestat sees nothing through overlayfs. */
+void ww_cache_probe_open(ww_cache_probe *probe, int descriptor, uint64_t file_size) {
+    *probe = (ww_cache_probe){.mapping_size = file_size + BEYOND_END, .descriptor = -1};
+    void *mapping = mmap(NULL, probe->mapping_size, PROT_NONE, MAP_SHARED, descriptor, 0);
+    if (mapping != MAP_FAILED) {
+        probe->mapping = mapping;
+        /* To a user who neither owns the file nor may write it, Linux calls every page cached,
+         * even one that cannot exist. */
+        if (ask_mincore(probe, probe->mapping_size - 1) == WW_RESIDENCY_COLD) {
+            return;
+        }
+        ww_cache_probe_close(probe);
+    }
+    probe->descriptor = ww_reopen(descriptor, 0);
+    /* A read that misses starts fetching: keep that to the one page. */
+    posix_fadvise(probe->descriptor, 0, 0, POSIX_FADV_RANDOM);
+}
+
+void ww_cache_probe_close(ww_cache_probe *probe) {
+    if (probe->mapping) {
+        munmap(probe->mapping, probe->mapping_size);
+    }
+    if (probe->descriptor >= 0) {
+        close(probe->descriptor);
+    }
+    *probe = (ww_cache_probe){.descriptor = -1};
+}
+
+ww_residency ww_cache_probe_sample(const ww_cache_probe *probe, uint64_t offset, uint64_t size) {
+    uint64_t samples = size > 256 * WW_KIB ? 4 : 1;
+    uint64_t stride = size / samples;
+    /* A probing read caches its page, so the next load must look at other pages. */
+    uint64_t shift = probe->mapping ? stride / 2 : ((uint64_t)(ww_now() * 1e9) * 40503) % stride;
+    uint64_t cold = 0;
+    for (uint64_t i = 0; i < samples && 2 * cold < samples; i++) {
+        uint64_t at = offset + (i * stride) + shift;
+        bool mapped = probe->mapping && at < probe->mapping_size;
+        ww_residency page = mapped ? ask_mincore(probe, at) : try_reading(probe, at);
+        if (page == WW_RESIDENCY_UNKNOWN) {
+            return page;
+        }
+        cold += page == WW_RESIDENCY_COLD;
+    }
+    return 2 * cold < samples ? WW_RESIDENCY_CACHED : WW_RESIDENCY_COLD;
+}

@@ -1,0 +1,14 @@
+/* Binding a vendor library at run time, with the types of its real header. */
+#ifndef WW_PLATFORM_SYMBOLS_H
+#define WW_PLATFORM_SYMBOLS_H
+
+#include <dlfcn.h>
+
+#define WW_STRINGIFY(name) #name
+
+/* Both expand `name` first, so a header's `#define cuMemAlloc cuMemAlloc_v2` picks the symbol. */
+#define WW_SYMBOL_FIELD(name) __typeof__(name) *(name);
+#define WW_SYMBOL_BIND(table, library, name)                                                       \
+    ((table).name = (__typeof__(name) *)dlsym(library, WW_STRINGIFY(name)))
+
+#endif

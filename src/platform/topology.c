@@ -1,0 +1,132 @@
+#include "platform/topology.h"
+
+#include "base/numbers.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <linux/mempolicy.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define HUGE_PAGE (2 * WW_MIB)
+#define TEXT_SIZE 4096
+
+/* A file that cannot be read gives "". */
+static char *read_text(char text[TEXT_SIZE], const char *folder, const char *name) {
+    char path[2 * PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    FILE *file = fopen(path, "re");
+    text[file ? fread(text, 1, TEXT_SIZE - 1, file) : 0] = '\0';
+    if (file) {
+        fclose(file);
+    }
+    return text;
+}
+
+/* Reads a list such as "0-3,8,10-11". */
+static cpu_set_t parse_cpus(char *list) {
+    cpu_set_t cpus;
+    CPU_ZERO(&cpus);
+    while (isdigit((unsigned char)*list)) {
+        unsigned long first = strtoul(list, &list, 10);
+        unsigned long last = *list == '-' ? strtoul(list + 1, &list, 10) : first;
+        for (unsigned long cpu = first; cpu <= last && cpu < CPU_SETSIZE; cpu++) {
+            CPU_SET(cpu, &cpus);
+        }
+        list += *list == ',';
+    }
+    return cpus;
+}
+
+/* The quota of one control group in whole CPUs, rounded up; "max" and -1 mean none. */
+static uint64_t group_quota(const char *folder, bool version_2) {
+    char text[TEXT_SIZE];
+    char *rest = NULL;
+    long quota =
+        strtol(read_text(text, folder, version_2 ? "cpu.max" : "cpu.cfs_quota_us"), &rest, 10);
+    long period = strtol(version_2 ? rest : read_text(text, folder, "cpu.cfs_period_us"), NULL, 10);
+    return quota > 0 && period > 0 ? (uint64_t)((quota + period - 1) / period) : UINT_MAX;
+}
+
+/* The tightest quota from the process's own control group up to the top one. */
+static uint64_t cpu_quota(const char *root) {
+    char text[TEXT_SIZE];
+    char *lines = read_text(text, root, "proc/self/cgroup");
+    uint64_t quota = UINT_MAX;
+    while (lines) {
+        char *group = strsep(&lines, "\n");
+        strsep(&group, ":");
+        const char *controllers = strsep(&group, ":");
+        if (!group) {
+            continue;
+        }
+        char folder[PATH_MAX];
+        size_t top =
+            (size_t)snprintf(folder, sizeof folder, "%s/sys/fs/cgroup/%.64s", root, controllers);
+        snprintf(folder + top, sizeof folder - top, "%s/", group);
+        for (char *slash = NULL; (slash = strrchr(folder + top, '/'));) {
+            *slash = '\0';
+            quota = ww_min(quota, group_quota(folder, !*controllers));
+        }
+    }
+    return quota;
+}
+
+static void move_near_gpu(ww_placement *placement, const char *root, const char *pci_address) {
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s/sys/bus/pci/devices/%s", root, pci_address);
+    /* CUDA spells the address in capitals and sysfs does not. */
+    for (char *c = strrchr(folder, '/'); *c; c++) {
+        *c = (char)tolower((unsigned char)*c);
+    }
+    char text[TEXT_SIZE];
+    if (*read_text(text, folder, "numa_node")) {
+        placement->numa_node = (int)strtol(text, NULL, 10);
+    }
+    cpu_set_t near = parse_cpus(read_text(text, folder, "local_cpulist"));
+    CPU_AND(&near, &near, &placement->cpus);
+    if (CPU_COUNT(&near) > 0) {
+        placement->cpus = near;
+    }
+}
+
+ww_placement ww_placement_find(const char *root, const cpu_set_t *allowed,
+                               const char *pci_address) {
+    ww_placement placement = {.cpus = *allowed, .numa_node = -1};
+    if (pci_address) {
+        move_near_gpu(&placement, root, pci_address);
+    }
+    long count = CPU_COUNT(&placement.cpus);
+    count = count > 0 ? count : sysconf(_SC_NPROCESSORS_ONLN);
+    placement.cpu_count = (unsigned)ww_min((uint64_t)count, cpu_quota(root));
+    return placement;
+}
+
+void *ww_pages_alloc(size_t size, int numa_node) {
+    size = ww_round_up(size, (uint64_t)getpagesize());
+    char *padded =
+        mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (padded == MAP_FAILED) {
+        return NULL;
+    }
+    size_t lead = -(uintptr_t)padded % HUGE_PAGE;
+    char *memory = padded + lead;
+    if (lead > 0) {
+        munmap(padded, lead);
+    }
+    munmap(memory + size, HUGE_PAGE - lead);
+
+    /* Both are hints: a container may refuse them, and the memory works all the same. */
+    madvise(memory, size, MADV_HUGEPAGE);
+    unsigned long nodes[16] = {0};
+    if (numa_node >= 0 && numa_node < (int)(CHAR_BIT * sizeof nodes)) {
+        nodes[numa_node / LONG_BIT] = 1UL << (numa_node % LONG_BIT);
+        syscall(SYS_mbind, memory, size, MPOL_PREFERRED, nodes, (CHAR_BIT * sizeof nodes) + 1, 0);
+    }
+    return memory;
+}
