@@ -1,0 +1,15 @@
+/* What the machine can do at best, measured without the paths under test. Rates are bytes a second,
+ * or 0 where there is no such ceiling. */
+#ifndef WARPWAY_CLI_CEILINGS_H
+#define WARPWAY_CLI_CEILINGS_H
+
+#include <warpway/warpway.h>
+
+/* Large copies from pinned host memory to the GPU. */
+ww_status ceiling_link(double *rate, ww_context *context);
+
+/* O_DIRECT reads of all the model's files into a scratch buffer, in one of a few ways. */
+#define CEILING_DISK_WAYS 3
+double ceiling_disk(const ww_model *model, unsigned way);
+
+#endif

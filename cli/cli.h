@@ -1,0 +1,56 @@
+/* What the subcommands share. */
+#ifndef WARPWAY_CLI_H
+#define WARPWAY_CLI_H
+
+#include <stdio.h>
+#include <warpway/warpway.h>
+
+enum {
+    EXIT_DONE = 0,
+    EXIT_FAILED = 1,
+    EXIT_USAGE = 2
+};
+
+typedef struct arguments {
+    const char *const *models;
+    size_t model_count;
+    const char **tensors; /* NULL for all */
+    size_t tensor_count;
+    const char *device;
+    const char *via;
+    const char *folder;
+    const char *cache;
+    uint64_t size;
+    uint64_t small_tensors;
+    uint64_t repeat;
+    bool digest;
+    bool json;
+} arguments;
+
+int run_load(const arguments *given);
+int run_inspect(const arguments *given);
+int run_bench_load(const arguments *given);
+
+/* These say what went wrong, on standard error and with --json on standard output too, and return
+ * the exit status. */
+int fail(const arguments *given, int exit_status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+int fail_library(const arguments *given);
+
+int open_context(ww_context **context, const arguments *given);
+
+double seconds_now(void);
+uint64_t model_bytes(const ww_model *model);
+
+/* Prints users' text so that it cannot steer a terminal. */
+void print_text(FILE *stream, const char *text, size_t size);
+void print_shape(const ww_tensor *tensor, int width);
+
+/* "paths" and "notes", as members of the open JSON object or as lines. */
+void json_report(const ww_report *report);
+void print_report(const ww_report *report);
+
+/* The members that describe a tensor, into the open JSON object. */
+void json_tensor(const ww_tensor *tensor);
+
+#endif

@@ -1,0 +1,76 @@
+/* warpway inspect */
+#include "cli.h"
+#include "json.h"
+
+#include <string.h>
+
+static void json_shard(const ww_shard *shard) {
+    json_object(NULL);
+    json_text("path", shard->path);
+    json_integer("bytes", shard->bytes);
+    json_object("metadata");
+    for (size_t i = 0; i < shard->metadata_count; i++) {
+        json_string(NULL, shard->metadata[i].key);
+        json_string(NULL, shard->metadata[i].value);
+    }
+    json_object_end();
+    json_object_end();
+}
+
+static void json_model(const ww_model *model) {
+    json_object(NULL);
+    json_integer("bytes", model_bytes(model));
+    json_array("files");
+    for (size_t i = 0; i < ww_model_shard_count(model); i++) {
+        json_shard(ww_model_shard(model, i));
+    }
+    json_array_end();
+    json_array("tensors");
+    for (size_t i = 0; i < ww_model_tensor_count(model); i++) {
+        const ww_tensor *tensor = ww_model_tensor(model, i);
+        json_object(NULL);
+        json_tensor(tensor);
+        json_integer("file", tensor->shard);
+        json_integer("offset", tensor->offset);
+        json_object_end();
+    }
+    json_array_end();
+    json_object_end();
+}
+
+static void print_model(const ww_model *model) {
+    size_t shards = ww_model_shard_count(model);
+    size_t index = 0;
+    for (size_t s = 0; s < shards; s++) {
+        const ww_shard *shard = ww_model_shard(model, s);
+        print_text(stdout, shard->path, strlen(shard->path));
+        printf(" (%s)\n", ww_size_format(shard->bytes).text);
+        for (size_t i = 0; i < shard->metadata_count; i++) {
+            fputs("  # ", stdout);
+            print_text(stdout, shard->metadata[i].key.text, shard->metadata[i].key.size);
+            fputs(": ", stdout);
+            print_text(stdout, shard->metadata[i].value.text, shard->metadata[i].value.size);
+            putchar('\n');
+        }
+        const ww_tensor *tensor = NULL;
+        for (; (tensor = ww_model_tensor(model, index)) && tensor->shard == s; index++) {
+            printf("  %-11s ", ww_dtype_name(tensor->dtype));
+            print_shape(tensor, 20);
+            printf(" %9s  ", ww_size_format(tensor->bytes).text);
+            print_text(stdout, tensor->name.text, tensor->name.size);
+            putchar('\n');
+        }
+    }
+    printf("%zu tensor%s, %s, in %zu file%s\n", index, index == 1 ? "" : "s",
+           ww_size_format(model_bytes(model)).text, shards, shards == 1 ? "" : "s");
+}
+
+int run_inspect(const arguments *given) {
+    ww_model *model = NULL;
+    if (ww_model_open_paths(&model, given->models, given->model_count) != WW_OK) {
+        return fail_library(given);
+    }
+    (given->json ? json_model : print_model)(model);
+    ww_model_close(model);
+    return EXIT_DONE;
+}

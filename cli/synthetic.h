@@ -1,0 +1,15 @@
+/* Generates BF16 models of random bytes, for benchmarks and the demo. */
+#ifndef WARPWAY_CLI_SYNTHETIC_H
+#define WARPWAY_CLI_SYNTHETIC_H
+
+#include <stdint.h>
+
+/* Writes shards and an index into an empty folder, and syncs them. The model has `small_tensors`
+ * tensors of 2 to 8 kB, or if that is 0, Llama-like shapes and at least `size` bytes. Returns 0 or
+ * an errno. */
+int synthetic_write(const char *folder, uint64_t size, uint64_t small_tensors);
+
+/* Removes what synthetic_write made, and the folder. */
+void synthetic_remove(const char *folder);
+
+#endif

@@ -1,0 +1,175 @@
+#include "trial.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <isa-l/crc.h>
+#include <linux/magic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+static unsigned char scratch[4 << 20];
+static unsigned char zeros[sizeof scratch];
+
+static uint64_t least(uint64_t a, uint64_t b) {
+    return a < b ? a : b;
+}
+
+/* Returns false, with errno set, if the tensor cannot be read. */
+static bool checksum(uint32_t *crc, int descriptor, const ww_tensor *tensor) {
+    uint32_t state = UINT32_MAX;
+    for (uint64_t at = 0; at < tensor->bytes;) {
+        errno = ENODATA;
+        ssize_t got = pread(descriptor, scratch, least(tensor->bytes - at, sizeof scratch),
+                            (off_t)(tensor->offset + at));
+        if (got <= 0) {
+            return false;
+        }
+        state = crc32_iscsi(scratch, (int)got, state);
+        at += (uint64_t)got;
+    }
+    *crc = ~state;
+    return true;
+}
+
+int subject_open(subject *self, const arguments *given) {
+    if (ww_model_open_paths(&self->model, self->paths, self->path_count) != WW_OK) {
+        return fail_library(given);
+    }
+    self->expected = calloc(ww_model_tensor_count(self->model) + 1, sizeof *self->expected);
+    if (!self->expected) {
+        return fail(given, EXIT_FAILED, "out of memory");
+    }
+    size_t index = 0;
+    for (size_t shard = 0; shard < ww_model_shard_count(self->model); shard++) {
+        const char *path = ww_model_shard(self->model, shard)->path;
+        int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+        struct statfs system;
+        bool good = descriptor >= 0 && fstatfs(descriptor, &system) == 0;
+        self->in_memory |= good && (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
+        const ww_tensor *tensor = NULL;
+        for (; good && (tensor = ww_model_tensor(self->model, index)) && tensor->shard == shard;
+             index++) {
+            good = checksum(&self->expected[index], descriptor, tensor);
+        }
+        int error = errno;
+        if (descriptor >= 0) {
+            /* Dirty pages could not be evicted for a cold run. */
+            fdatasync(descriptor);
+            close(descriptor);
+        }
+        if (!good) {
+            return fail(given, EXIT_FAILED, "%s: cannot read: %s", path, strerror(error));
+        }
+    }
+    return EXIT_DONE;
+}
+
+void subject_close(subject *self) {
+    free(self->expected);
+    ww_model_close(self->model);
+    ww_context_destroy(self->context);
+}
+
+static void evict(const ww_model *model) {
+    for (size_t shard = 0; shard < ww_model_shard_count(model); shard++) {
+        int descriptor = open(ww_model_shard(model, shard)->path, O_RDONLY | O_CLOEXEC);
+        if (descriptor >= 0) {
+            posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED);
+            close(descriptor);
+        }
+    }
+}
+
+/* Checks the weights' one allocation a window at a time, so that small tensors do not cost a copy
+ * each. Every window is then overwritten: the next load may get the same memory, and must not pass
+ * on this one's bytes. */
+static ww_status verify(trial *self, const subject *model, const ww_weights *weights) {
+    size_t count = ww_model_tensor_count(model->model);
+    if (count == 0) {
+        return WW_OK;
+    }
+    char *end = (char *)ww_weights_data(weights, count - 1) +
+                ww_model_tensor(model->model, count - 1)->bytes;
+    char *window = NULL;
+    uint64_t window_size = 0;
+    for (size_t i = 0; i < count; i++) {
+        char *at = ww_weights_data(weights, i);
+        char *tensor_end = at + ww_model_tensor(model->model, i)->bytes;
+        uint32_t state = UINT32_MAX;
+        while (at < tensor_end) {
+            if (!window || at >= window + window_size) {
+                window = at;
+                window_size = least((uint64_t)(end - at), sizeof scratch);
+                if (ww_memory_copy(model->context, scratch, window, window_size) != WW_OK ||
+                    ww_memory_copy(model->context, window, zeros, window_size) != WW_OK) {
+                    return WW_ERR_GPU;
+                }
+            }
+            uint64_t step =
+                least((uint64_t)(tensor_end - at), (uint64_t)(window + window_size - at));
+            state = crc32_iscsi(scratch + (at - window), (int)step, state);
+            at += step;
+        }
+        self->wrong |= ~state != model->expected[i];
+    }
+    return WW_OK;
+}
+
+ww_status trial_run(trial *self, const subject *model) {
+    if (self->cold) {
+        evict(model->model);
+    }
+    ww_report_destroy(self->report);
+    ww_status status = ww_report_create(&self->report);
+    ww_get_options options = WW_OPTIONS(ww_get_options);
+    options.via = self->via;
+    options.report = self->report;
+    ww_model *opened = NULL;
+    ww_weights *weights = NULL;
+    ww_context_trim(model->context);
+
+    double start = seconds_now();
+    if (status == WW_OK) {
+        status = ww_model_open_paths(&opened, model->paths, model->path_count);
+    }
+    if (status == WW_OK) {
+        status = ww_model_load(&weights, model->context, opened, NULL, 0, &options);
+    }
+    ww_model_close(opened);
+    ww_context_staging(&self->host_staging, &self->gpu_staging, model->context);
+    ww_context_trim(model->context);
+    double seconds = seconds_now() - start;
+
+    if (status == WW_ERR_UNAVAILABLE) {
+        snprintf(self->refusal, sizeof self->refusal, "%s", ww_error_message());
+        return WW_OK;
+    }
+    if (status == WW_OK) {
+        self->seconds[self->runs++] = seconds;
+        status = verify(self, model, weights);
+    }
+    ww_weights_free(weights);
+    return status;
+}
+
+static int by_value(const void *left, const void *right) {
+    return (*(const double *)left > *(const double *)right) -
+           (*(const double *)left < *(const double *)right);
+}
+
+static trial sorted(const trial *self) {
+    trial copy = *self;
+    qsort(copy.seconds, copy.runs, sizeof *copy.seconds, by_value);
+    return copy;
+}
+
+double trial_median(const trial *self) {
+    trial order = sorted(self);
+    return (order.seconds[(order.runs - 1) / 2] + order.seconds[order.runs / 2]) / 2;
+}
+
+double trial_best(const trial *self) {
+    return sorted(self).seconds[0];
+}
