@@ -1,0 +1,33 @@
+"""Warpway moves data between storage and GPU memory, and says which path it took."""
+
+import importlib
+from types import ModuleType
+
+from . import _native
+from ._load import iter_tensors, load
+from ._load_into import KeyMismatch, load_into
+from ._report import Note, Report, last_report
+from ._safe_open import safe_open
+from ._transfer import trim
+from .errors import WarpwayError
+
+__version__ = _native.VERSION
+__all__ = [
+    "KeyMismatch",
+    "Note",
+    "Report",
+    "WarpwayError",
+    "iter_tensors",
+    "last_report",
+    "load",
+    "load_into",
+    "safe_open",
+    "trim",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # On demand, so that importing warpway does not import PyTorch.
+    if name == "torch":
+        return importlib.import_module("warpway.torch")
+    raise AttributeError(f"module 'warpway' has no attribute {name!r}")

@@ -1,0 +1,97 @@
+"""What a load needs from PyTorch, NumPy or JAX."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from typing import Any
+
+from ._model import Entry
+from .errors import InvalidArgumentError
+
+# The three frameworks spell these alike. F4 and F6 are packed, and have no entry.
+DTYPE_NAMES = {
+    "BOOL": "bool",
+    "U8": "uint8",
+    "I8": "int8",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "I16": "int16",
+    "U16": "uint16",
+    "F16": "float16",
+    "BF16": "bfloat16",
+    "I32": "int32",
+    "U32": "uint32",
+    "F32": "float32",
+    "C64": "complex64",
+    "F64": "float64",
+    "I64": "int64",
+    "U64": "uint64",
+}
+_PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
+
+
+def packed_shape(entry: Entry) -> tuple[int, ...]:
+    """The shape of a packed tensor's bytes: its own if each row is whole bytes, else flat."""
+    row_bits = entry.shape[-1] * _PACKED_BITS[entry.dtype]
+    return (*entry.shape[:-1], row_bits // 8) if row_bits % 8 == 0 else (entry.size,)
+
+
+class Framework(ABC):
+    """One framework on one device."""
+
+    device: str
+    """The device as the C library spells it."""
+
+    @abstractmethod
+    def layout(self, entry: Entry) -> tuple[Any, tuple[int, ...]]:
+        """The dtype and shape that the tensor has in this framework."""
+
+    @abstractmethod
+    def empty(self, entry: Entry) -> tuple[Any, int]:
+        """A new tensor and its address. Raises MemoryError if there is no room."""
+
+    def stream(self) -> int:
+        """The stream whose earlier work must end before tensors are written."""
+        return 0
+
+    def available(self, free: int) -> int | None:
+        """What could be allocated if the device has `free` bytes; None if it cannot be known."""
+        return free
+
+    @abstractmethod
+    def select(self, tensor: Any, indices: tuple[Any, ...]) -> Any:
+        """`tensor[indices]`, holding no more memory than it shows."""
+
+    def copy(self, target: Any, source: Any) -> None:
+        """Copies into a tensor of any strides."""
+        target[...] = source
+
+    def mark_written(self, tensor: Any) -> None:  # noqa: B027
+        """Tells the framework that a tensor's memory has been overwritten."""
+
+
+def open_framework(name: str, device: object) -> Framework:
+    # Imported here, since a user has only some of them.
+    if name in ("numpy", "np"):
+        from ._numpy import NumPy
+
+        return NumPy(device)
+    if device is None:
+        device = os.environ.get("WARPWAY_DEVICE") or "auto"
+    if name in ("torch", "pt", "pytorch"):
+        from ._torch import Torch
+
+        return Torch(device)
+    if name in ("jax", "flax"):
+        from ._jax import Jax
+
+        return Jax(device)
+    raise InvalidArgumentError(f"{name!r} is not a framework; choose torch, numpy or jax")
+
+
+def bad_device(device: object) -> InvalidArgumentError:
+    return InvalidArgumentError(f"{str(device)!r} is not a device; choose cpu, cuda or cuda:N")

@@ -1,0 +1,81 @@
+"""Loading into new tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ._framework import Framework, open_framework
+from ._model import Entry, Model, Paths
+from ._transfer import Transfer
+from .errors import InvalidArgumentError
+
+WINDOW_BYTES = 256 << 20
+
+
+def load(
+    path: Paths,
+    device: object = None,
+    framework: str = "torch",
+    *,
+    names: Iterable[str] | None = None,
+    via: str | None = None,
+) -> dict[str, Any]:
+    """Loads a model and returns its tensors by name, ready for use on any stream.
+
+    Args:
+        path: a safetensors file, a shard index, a folder that holds either, or a list of these.
+        device: "cpu", "cuda", "cuda:N" or the framework's own device object. The default is the
+            GPU if the framework has one.
+        framework: "torch", "numpy" or "jax". Each tensor is one allocation of that framework.
+        names: the tensors to load; the default is all of them.
+        via: a path, which then runs or fails. The default chooses; see `last_report()`.
+    """
+    target = open_framework(framework, device)
+    model = Model(path)
+    entries = model.select(names)
+    tensors = Transfer(model, via).create(target, entries)
+    return {entry.name: tensor for entry, tensor in zip(entries, tensors, strict=True)}
+
+
+def iter_tensors(
+    path: Paths,
+    device: object = None,
+    framework: str = "torch",
+    *,
+    names: Iterable[str] | None = None,
+    via: str | None = None,
+    window_bytes: int = WINDOW_BYTES,
+) -> Iterator[tuple[str, Any]]:
+    """Yields (name, tensor) in file order, with the other arguments of `load`.
+
+    It holds at most `window_bytes` of tensors that it has not yet yielded, or one tensor if that
+    is larger. A tensor belongs to the caller, and stays valid for as long as it is kept.
+    """
+    if window_bytes < 1:
+        raise InvalidArgumentError(f"window_bytes must be positive, not {window_bytes}")
+    target = open_framework(framework, device)
+    model = Model(path)
+    return stream_tensors(Transfer(model, via), target, model.select(names), window_bytes)
+
+
+def stream_tensors(
+    transfer: Transfer, framework: Framework, entries: Iterable[Entry], window_bytes: int
+) -> Iterator[tuple[str, Any]]:
+    for window in _windows(entries, window_bytes):
+        waiting = transfer.create(framework, window)[::-1]
+        for entry in window:
+            yield entry.name, waiting.pop()
+
+
+def _windows(entries: Iterable[Entry], window_bytes: int) -> Iterator[list[Entry]]:
+    window: list[Entry] = []
+    size = 0
+    for entry in entries:
+        if window and size + entry.size > window_bytes:
+            yield window
+            window, size = [], 0
+        window.append(entry)
+        size += entry.size
+    if window:
+        yield window

@@ -1,0 +1,154 @@
+"""Loading into tensors that the caller already has."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ._framework import Framework, open_framework
+from ._load import WINDOW_BYTES, stream_tensors
+from ._model import Entry, Model, Paths
+from ._transfer import Transfer
+from .errors import InvalidArgumentError
+
+
+class KeyMismatch(NamedTuple):
+    """Names that only the target has, and names that only the files have."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+class _Place(NamedTuple):
+    """The memory of a target. Tied tensors have equal places."""
+
+    framework: str
+    device: str
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: str
+
+
+@dataclass
+class _Group:
+    """The targets of one framework on one device."""
+
+    framework: Framework
+    in_place: list[tuple[Entry, int]] = field(default_factory=list)
+    strided: list[Entry] = field(default_factory=list)
+
+
+def _place(name: str, tensor: Any) -> _Place | None:
+    """None for something that is not a tensor at all, such as a module's extra state."""
+    # A caller who holds a framework's tensor has imported that framework.
+    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+    if torch and isinstance(tensor, torch.Tensor):
+        if tensor.is_meta:
+            raise InvalidArgumentError(
+                f"{name!r} is on the meta device and has no memory; call to_empty(device=...) first"
+            )
+        if tensor.layout != torch.strided or (tensor.numel() and not tensor.data_ptr()):
+            raise InvalidArgumentError(f"{name!r} is not a plain dense tensor")
+        memory = ("torch", str(tensor.device), tensor.data_ptr())
+        return _Place(*memory, tuple(tensor.shape), tensor.stride(), str(tensor.dtype))
+    if numpy and isinstance(tensor, numpy.ndarray):
+        if not tensor.flags.writeable:
+            raise InvalidArgumentError(f"{name!r} is a read-only array")
+        memory = ("numpy", "cpu", tensor.ctypes.data)
+        return _Place(*memory, tensor.shape, tensor.strides, str(tensor.dtype))
+    return None
+
+
+def _holds_plain_rows(place: _Place, tensor: Any) -> bool:
+    if place.framework == "numpy":
+        return bool(tensor.flags.c_contiguous)
+    return bool(tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg())
+
+
+def _list_some(names: list[str]) -> str:
+    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+    return ", ".join(map(repr, names[:5])) + more
+
+
+def _compare_names(model: Model, places: Mapping[str, _Place | None], strict: bool) -> KeyMismatch:
+    loaded = {place for name, place in places.items() if name in model.entries}
+    mismatch = KeyMismatch(
+        [
+            name
+            for name, place in places.items()
+            if name not in model.entries and not (place and place.address and place in loaded)
+        ],
+        [name for name in model.entries if name not in places],
+    )
+    faults = [
+        f"{lead} {_list_some(names)}"
+        for lead, names in zip(("lacks", "has no target for"), mismatch, strict=True)
+        if names
+    ]
+    if strict and faults:
+        raise InvalidArgumentError(
+            f"{model.label}: {'; '.join(faults)}; strict=False loads the tensors that match"
+        )
+    return mismatch
+
+
+def _group(
+    model: Model, tensors: Mapping[str, Any], places: Mapping[str, _Place | None]
+) -> list[_Group]:
+    groups: dict[tuple[str, str], _Group] = {}
+    taken: set[_Place] = set()
+    # Backwards, since of two tied names the later one wins in load_state_dict.
+    for name in reversed([name for name in tensors if name in model.entries]):
+        entry, tensor, place = model.entries[name], tensors[name], places[name]
+        if place is None:
+            raise InvalidArgumentError(
+                f"{name!r} is a {type(tensor).__name__}; only PyTorch tensors and NumPy arrays "
+                "can be written in place"
+            )
+        key = (place.framework, place.device)
+        if key not in groups:
+            groups[key] = _Group(open_framework(*key))
+        dtype, shape = groups[key].framework.layout(entry)
+        if (dtype, shape) != (tensor.dtype, place.shape):
+            raise InvalidArgumentError(
+                f"{model.label}: tensor {name!r} is {dtype} {list(shape)}, but its target is "
+                f"{tensor.dtype} {list(place.shape)}"
+            )
+        if place in taken:
+            continue
+        taken.add(place)
+        if _holds_plain_rows(place, tensor):
+            groups[key].in_place.append((entry, place.address))
+        else:
+            groups[key].strided.append(entry)
+    return list(groups.values())
+
+
+def load_into(
+    target: Any, path: Paths, *, strict: bool = True, via: str | None = None
+) -> KeyMismatch:
+    """Loads a model into a torch.nn.Module, or a dict of PyTorch tensors or NumPy arrays.
+
+    The tensors may be on several devices. Shapes and dtypes must match, and are all checked before
+    anything is written. A name that the files lack is not missing if its tensor is tied to one
+    that they have. With `strict`, any other difference in names is an error.
+    """
+    if not isinstance(target, Mapping) and not hasattr(target, "state_dict"):
+        raise InvalidArgumentError(
+            f"the target is a {type(target).__name__}; pass a module or a dict, then the path"
+        )
+    tensors = target if isinstance(target, Mapping) else target.state_dict()
+    model = Model(path)
+    places = {name: _place(name, tensor) for name, tensor in tensors.items()}
+    mismatch = _compare_names(model, places, strict)
+    transfer = Transfer(model, via)
+    for group in _group(model, tensors, places):
+        transfer.fill(group.framework, group.in_place)
+        for entry, _ in group.in_place:
+            group.framework.mark_written(tensors[entry.name])
+        for name, loaded in stream_tensors(transfer, group.framework, group.strided, WINDOW_BYTES):
+            group.framework.copy(tensors[name], loaded)
+    return mismatch

@@ -1,0 +1,48 @@
+"""A model's headers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from . import _native
+from .errors import MissingTensorError
+
+Path = str | bytes | os.PathLike[str]
+Paths = Path | Iterable[Path]
+
+
+class Entry(NamedTuple):
+    """A tensor, or some of its rows, starting `offset` bytes into it."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    size: int
+    number: int
+    offset: int = 0
+
+
+class Model:
+    def __init__(self, paths: Paths) -> None:
+        listed = [paths] if isinstance(paths, str | bytes | os.PathLike) else list(paths)
+        self.handle = _native.open_model(tuple(os.fsencode(path) for path in listed))
+        self.label = repr(os.fsdecode(listed[0])) + (" and others" if len(listed) > 1 else "")
+        self.entries = {row[0]: Entry(*row) for row in _native.tensors(self.handle)}
+
+    def entry(self, name: str) -> Entry:
+        if name not in self.entries:
+            raise MissingTensorError(f"{self.label}: no tensor is named {name!r}")
+        return self.entries[name]
+
+    def select(self, names: Iterable[str] | None) -> list[Entry]:
+        """The tensors named, or all of them, once each and in the order of their bytes."""
+        if names is None:
+            return list(self.entries.values())
+        wanted = {names} if isinstance(names, str) else set(names)
+        return sorted(map(self.entry, wanted), key=lambda entry: entry.number)
+
+    def metadata(self) -> dict[str, str] | None:
+        shards = _native.metadata(self.handle)
+        return {key: value for pairs in shards for key, value in pairs} if shards else None

@@ -1,0 +1,41 @@
+"""NumPy arrays, with ml_dtypes for BF16 and FP8."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ._framework import DTYPE_NAMES, Framework, packed_shape
+from ._model import Entry
+from .errors import InvalidArgumentError
+
+_DTYPES = {code: np.dtype(getattr(ml_dtypes, name, name)) for code, name in DTYPE_NAMES.items()}
+
+
+def numpy_layout(entry: Entry) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    if entry.dtype in _DTYPES:
+        return _DTYPES[entry.dtype], entry.shape
+    return np.dtype(np.uint8), packed_shape(entry)
+
+
+class NumPy(Framework):
+    def __init__(self, device: object) -> None:
+        if device is not None and str(device) not in ("cpu", "auto"):
+            raise InvalidArgumentError(
+                f"NumPy arrays cannot be on {str(device)!r}; choose cpu, or torch or jax"
+            )
+        self.device = "cpu"
+
+    def layout(self, entry: Entry) -> tuple[Any, tuple[int, ...]]:
+        return numpy_layout(entry)
+
+    def empty(self, entry: Entry) -> tuple[Any, int]:
+        dtype, shape = numpy_layout(entry)
+        array = np.empty(shape, dtype)
+        return array, array.ctypes.data
+
+    def select(self, tensor: Any, indices: tuple[Any, ...]) -> Any:
+        part = np.asarray(tensor[indices])
+        return part if part.size == tensor.size else part.copy()

@@ -1,0 +1,48 @@
+"""What really happened in a load."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from . import _native
+
+
+class Note(NamedTuple):
+    path: str
+    used: bool
+    reason: str
+
+
+@dataclass(frozen=True)
+class Report:
+    """Bytes per path, the seconds spent moving them, and why each path was or was not taken."""
+
+    paths: dict[str, int]
+    seconds: float
+    notes: tuple[Note, ...]
+
+    def __str__(self) -> str:
+        lines = [f"{_native.format_size(sum(self.paths.values()))} in {self.seconds:.3f} s"]
+        for note in sorted(self.notes, key=lambda note: not note.used):
+            amount = _native.format_size(self.paths.get(note.path, 0)) if note.used else "not used"
+            lines.append(f"  {note.path:<13} {amount:>9}  {note.reason}")
+        return "\n".join(lines)
+
+
+_latest = threading.local()
+
+
+def remember(report: _native.Report) -> None:
+    _latest.report = report
+
+
+def last_report() -> Report | None:
+    """The report of this thread's latest load. An iteration counts as one load."""
+    report = getattr(_latest, "report", None)
+    if report is None:
+        return None
+    paths, seconds, notes = _native.read_report(report)
+    used = {path: size for path, size in paths if size}
+    return Report(used, seconds, tuple(Note(*note) for note in notes))

@@ -1,0 +1,109 @@
+"""A drop-in for `safetensors.safe_open`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ._framework import DTYPE_NAMES, Framework, open_framework
+from ._model import Entry, Model, Paths
+from ._transfer import Transfer
+from .errors import InvalidArgumentError
+
+
+class TensorSlice:
+    """A tensor that is read when it is indexed, and then only in the rows that are needed."""
+
+    def __init__(self, model: Model, entry: Entry, framework: Framework, via: str | None) -> None:
+        self._model = model
+        self._entry = entry
+        self._framework = framework
+        self._via = via
+
+    def get_shape(self) -> list[int]:
+        return list(self._entry.shape)
+
+    def get_dtype(self) -> str:
+        return self._entry.dtype
+
+    def __getitem__(self, index: Any) -> Any:
+        entry, indices = self._narrow(index if isinstance(index, tuple) else (index,))
+        rows = Transfer(self._model, self._via).create(self._framework, [entry])[0]
+        return self._framework.select(rows, indices)
+
+    def _narrow(self, indices: tuple[Any, ...]) -> tuple[Entry, tuple[Any, ...]]:
+        """The rows to read, and the indices into those."""
+        entry = self._entry
+        first = indices[0] if indices else None
+        if not entry.shape or not entry.size or entry.dtype not in DTYPE_NAMES:
+            return entry, indices
+        count = entry.shape[0]
+        if type(first) is int:
+            if not -count <= first < count:
+                raise IndexError(f"tensor {entry.name!r} has {count} rows, so no row {first}")
+            start, stop, first = first % count, first % count + 1, 0
+        elif isinstance(first, slice) and first.indices(count)[2] > 0:
+            start, stop, step = first.indices(count)
+            stop, first = max(start, stop), slice(None, None, step)
+        else:
+            return entry, indices
+        row_bytes = entry.size // count
+        rows = entry._replace(
+            shape=(stop - start, *entry.shape[1:]),
+            size=(stop - start) * row_bytes,
+            offset=start * row_bytes,
+        )
+        return rows, (first, *indices[1:])
+
+
+class safe_open:
+    """Opens a model and reads tensors on request, like the class of this name in safetensors.
+
+    `filename` may also be anything else that `load` takes. `backend` is accepted and ignored.
+    Reading tensors one by one drains the pipeline between them; `get_tensors` does not.
+    """
+
+    def __init__(
+        self,
+        filename: Paths,
+        framework: str,
+        device: object = "cpu",
+        *,
+        backend: str | None = None,
+        via: str | None = None,
+    ) -> None:
+        self._framework = open_framework(framework, "cpu" if device is None else device)
+        self._opened: Model | None = Model(filename)
+        self._via = via
+
+    def __enter__(self) -> safe_open:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._opened = None
+
+    @property
+    def _model(self) -> Model:
+        if self._opened is None:
+            raise InvalidArgumentError("the file is closed")
+        return self._opened
+
+    def keys(self) -> list[str]:
+        return sorted(self._model.entries)
+
+    def offset_keys(self) -> list[str]:
+        return list(self._model.entries)
+
+    def metadata(self) -> dict[str, str] | None:
+        return self._model.metadata()
+
+    def get_tensor(self, name: str) -> Any:
+        model = self._model
+        return Transfer(model, self._via).create(self._framework, [model.entry(name)])[0]
+
+    def get_tensors(self) -> dict[str, Any]:
+        model = self._model
+        tensors = Transfer(model, self._via).create(self._framework, model.select(None))
+        return dict(zip(model.entries, tensors, strict=True))
+
+    def get_slice(self, name: str) -> TensorSlice:
+        return TensorSlice(self._model, self._model.entry(name), self._framework, self._via)

@@ -1,0 +1,85 @@
+"""PyTorch tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from . import _native
+from ._framework import DTYPE_NAMES, Framework, bad_device, packed_shape
+from ._model import Entry
+from .errors import UnavailableError
+
+_DTYPES = {code: getattr(torch, name) for code, name in DTYPE_NAMES.items() if hasattr(torch, name)}
+_F4_PAIRS = getattr(torch, "float4_e2m1fn_x2", torch.uint8)
+_HUGE_PAGES_FROM = 4 << 20
+
+
+def _resolve(device: Any) -> torch.device:
+    if isinstance(device, str) and device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        resolved = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+    except (RuntimeError, TypeError):
+        raise bad_device(device) from None
+    if resolved.type not in ("cpu", "cuda"):
+        raise bad_device(device)
+    if resolved.type == "cuda" and resolved.index is None:
+        if not torch.cuda.is_available():
+            raise UnavailableError("cuda: PyTorch sees no GPU; choose cpu")
+        return torch.device("cuda", torch.cuda.current_device())
+    return resolved
+
+
+class Torch(Framework):
+    def __init__(self, device: object) -> None:
+        self._device = _resolve(device)
+        self._on_gpu = self._device.type == "cuda"
+        self.device = str(self._device) if self._on_gpu else "cpu"
+
+    def layout(self, entry: Entry) -> tuple[Any, tuple[int, ...]]:
+        if entry.dtype in _DTYPES:
+            return _DTYPES[entry.dtype], entry.shape
+        if entry.dtype in DTYPE_NAMES:
+            raise UnavailableError(
+                f"tensor {entry.name!r} is {entry.dtype}, which PyTorch {torch.__version__} "
+                "lacks; update it"
+            )
+        paired = entry.dtype == "F4" and entry.shape[-1] % 2 == 0
+        return _F4_PAIRS if paired else torch.uint8, packed_shape(entry)
+
+    def empty(self, entry: Entry) -> tuple[Any, int]:
+        dtype, shape = self.layout(entry)
+        try:
+            tensor = torch.empty(shape, dtype=dtype, device=self._device)
+        except torch.cuda.OutOfMemoryError:
+            raise MemoryError from None
+        address = tensor.data_ptr()
+        # On small pages, the faults cost more than the copy. NumPy does this by itself.
+        if entry.size >= _HUGE_PAGES_FROM and not self._on_gpu:
+            _native.prefer_huge_pages(address, entry.size)
+        return tensor, address
+
+    def stream(self) -> int:
+        # The allocator may hand out a block that earlier work on this stream is still using.
+        return int(torch.cuda.current_stream(self._device).cuda_stream) if self._on_gpu else 0
+
+    def available(self, free: int) -> int | None:
+        if not self._on_gpu:
+            return free
+        cached = torch.cuda.memory_reserved(self._device) - torch.cuda.memory_allocated(self._device)
+        return free + cached
+
+    def copy(self, target: Any, source: Any) -> None:
+        with torch.no_grad():
+            target.copy_(source)
+
+    def mark_written(self, tensor: Any) -> None:
+        # So that autograd refuses a backward pass that saved the old values.
+        if not tensor.is_inference():
+            torch.autograd.graph.increment_version(tensor)
+
+    def select(self, tensor: Any, indices: tuple[Any, ...]) -> Any:
+        part = tensor[indices]
+        return part if part.numel() == tensor.numel() else part.clone()

@@ -1,0 +1,83 @@
+"""Moves tensors, through one C context for each device."""
+
+from __future__ import annotations
+
+import os
+from array import array
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from . import _native
+from ._framework import Framework
+from ._model import Entry, Model
+from ._report import remember
+from .errors import OutOfMemoryError
+
+_contexts: dict[str, _native.Context] = {}
+os.register_at_fork(after_in_child=_contexts.clear)
+
+# Asking how much memory is free takes longer than loading less than this.
+_CHECK_ROOM_FROM = 64 << 20
+
+
+def _context(device: str) -> _native.Context:
+    return _contexts.get(device) or _contexts.setdefault(device, _native.open_context(device))
+
+
+def trim() -> None:
+    """Gives back the staging memory that is kept for the next load."""
+    for context in list(_contexts.values()):
+        _native.trim(context)
+
+
+class Transfer:
+    """Loads from one model, adding to one report."""
+
+    def __init__(self, model: Model, via: str | None) -> None:
+        self._model = model
+        self._via = via
+        self._report = _native.new_report()
+
+    def fill(self, framework: Framework, targets: Iterable[tuple[Entry, int]]) -> None:
+        """Writes each tensor to its address, and returns when all have arrived."""
+        words = array("Q")
+        for entry, address in targets:
+            words.extend((entry.number, address, entry.offset, entry.size))
+        remember(self._report)
+        _native.load(
+            _context(framework.device),
+            self._model.handle,
+            words.tobytes(),
+            self._via,
+            framework.stream(),
+            self._report,
+        )
+
+    def create(self, framework: Framework, entries: Sequence[Entry]) -> list[Any]:
+        """Allocates the tensors, all before anything is read, and fills them."""
+        context = _context(framework.device)
+        needed = sum(entry.size for entry in entries)
+        if needed >= _CHECK_ROOM_FROM:
+            room = framework.available(_native.available(context))
+            if room is not None and needed > room:
+                raise self._no_room(framework, needed)
+        try:
+            created = [framework.empty(entry) for entry in entries]
+        except MemoryError:
+            created = None
+        # Outside the handler, whose traceback may still hold the tensors made so far.
+        if created is None:
+            raise self._no_room(framework, needed)
+        self.fill(framework, zip(entries, (address for _, address in created), strict=True))
+        return [tensor for tensor, _ in created]
+
+    def _no_room(self, framework: Framework, needed: int) -> OutOfMemoryError:
+        free = _native.available(_context(framework.device))
+        room = framework.available(free)
+        room = free if room is None else room
+        return OutOfMemoryError(
+            f"{self._model.label}: the tensors need {_native.format_size(needed)}, but "
+            f"{framework.device} has {_native.format_size(room)} available"
+            f"{', of which the allocator cannot use enough' if room >= needed else ''}; "
+            "load fewer of them, or use iter_tensors"
+        )
