@@ -6,7 +6,7 @@ project(warpway VERSION ${version} LANGUAGES C)
 
 option(WARPWAY_CUDA "Build for GPUs if nvcc is found" ON)
 option(WARPWAY_TESTS "Build the tests" OFF)
-option(WARPWAY_PYTHON "Build the Python package, in build/python" ${SKBUILD})
+option(WARPWAY_PYTHON "Build the Python package, in build/python" OFF)
 option(WARPWAY_WERROR "Treat warnings as errors" OFF)
 set(WARPWAY_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 
@@ -62,7 +62,7 @@ else()
   target_link_libraries(warpway_cli PRIVATE warpway PkgConfig::YAJL PkgConfig::ISAL Threads::Threads)
 endif()
 
-if(WARPWAY_PYTHON)
+if(WARPWAY_PYTHON OR SKBUILD)
   add_subdirectory(python)
 endif()
 if(SKBUILD)

@@ -117,6 +117,11 @@ def _group(
                 f"{model.label}: tensor {name!r} is {dtype} {list(shape)}, but its target is "
                 f"{tensor.dtype} {list(place.shape)}"
             )
+        if (
+            any(step == 0 and n > 1 for step, n in zip(place.strides, shape, strict=True))
+            and entry.size
+        ):
+            raise InvalidArgumentError(f"{name!r} has elements that share memory; clone it first")
         if place in taken:
             continue
         taken.add(place)

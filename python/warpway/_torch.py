@@ -68,7 +68,9 @@ class Torch(Framework):
     def available(self, free: int) -> int | None:
         if not self._on_gpu:
             return free
-        cached = torch.cuda.memory_reserved(self._device) - torch.cuda.memory_allocated(self._device)
+        cached = torch.cuda.memory_reserved(self._device) - torch.cuda.memory_allocated(
+            self._device
+        )
         return free + cached
 
     def copy(self, target: Any, source: Any) -> None:

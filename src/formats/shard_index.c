@@ -85,9 +85,9 @@ ww_status ww_shard_index_read(ww_shard_index *index, ww_arena *arena, const ww_i
     if (!self.map_seen) {
         return ww_fail(WW_ERR_FORMAT, "is not a shard index: it has no \"weight_map\"");
     }
-    if (index->entries.count > 0) {
-        qsort(index->entries.items, index->entries.count, sizeof(ww_index_entry),
-              by_file_and_tensor);
+    if (index->entries.count == 0) {
+        return ww_fail(WW_ERR_FORMAT, "its \"weight_map\" lists no tensors");
     }
+    qsort(index->entries.items, index->entries.count, sizeof(ww_index_entry), by_file_and_tensor);
     return WW_OK;
 }

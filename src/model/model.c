@@ -234,7 +234,7 @@ ww_status ww_model_find(size_t *index, const ww_model *model, const char *name) 
         sizeof(ww_tensor *), name_against_tensor);
     if (!found) {
         return ww_fail(WW_ERR_NOT_FOUND, "%s%s: no tensor is named " WW_QUOTED,
-                       model->files.count ? model->files.items[0].about.path : "the model",
+                       model->files.items[0].about.path,
                        model->files.count > 1 ? " and the other shards" : "", name);
     }
     *index = (size_t)(*found - model->tensors.items);

@@ -1,0 +1,69 @@
+BUILD := build
+VENV := $(BUILD)/venv
+CMAKE_FLAGS ?=
+JOBS ?= $(shell nproc)
+# The Python version of the node that the kit is for.
+KIT_PYTHON ?= 3.12
+
+CONFIGURE = cmake -S . --log-level=NOTICE -DWARPWAY_CUFILE_PREFIX=$(CURDIR)/$(BUILD)/cufile $(CMAKE_FLAGS)
+COMPILE = MAKEFLAGS=--no-print-directory cmake --build
+PYTEST = PYTHONPATH=$(CURDIR)/$(BUILD)/python $(VENV)/bin/pytest
+
+.PHONY: all deps demo test test-build test-sanitized lint wheel gpu-kit bench clean
+
+all: deps
+	$(CONFIGURE) -B $(BUILD)
+	$(COMPILE) $(BUILD) -j $(JOBS)
+
+deps:
+	@tools/install-packages $(BUILD)
+
+demo: all
+ifndef MODEL
+	test -d $(BUILD)/demo-model || $(BUILD)/generate-model $(BUILD)/demo-model size 1GB
+endif
+	$(BUILD)/warpway load "$(or $(MODEL),$(BUILD)/demo-model)"
+
+$(VENV)/%.installed: tools/%.txt | deps
+	test -x $(VENV)/bin/pip || python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --no-compile -r $<
+	touch $@
+
+test-build: $(VENV)/build-requirements.installed deps
+	$(CONFIGURE) -B $(BUILD) -DWARPWAY_TESTS=ON -DWARPWAY_PYTHON=ON \
+		-DPython_EXECUTABLE=$(CURDIR)/$(VENV)/bin/python
+	$(COMPILE) $(BUILD) -j $(JOBS)
+
+test: test-build $(VENV)/test-requirements.installed
+	ctest --test-dir $(BUILD) -j 2 --timeout 600 --output-on-failure
+	$(PYTEST) $(PYTEST_FLAGS)
+
+test-sanitized: test-build $(VENV)/test-requirements.installed
+	$(CONFIGURE) -B $(BUILD)/sanitized -DWARPWAY_TESTS=ON -DWARPWAY_SANITIZE=address,undefined
+	$(COMPILE) $(BUILD)/sanitized -j $(JOBS)
+	ctest --test-dir $(BUILD)/sanitized -j 2 --timeout 600 --output-on-failure
+	WARPWAY_COMMAND=$(CURDIR)/$(BUILD)/sanitized/warpway $(PYTEST) -m "not gpu" \
+		tests/python/test_bad_input.py tests/python/test_command.py
+
+lint: test-build $(VENV)/test-requirements.installed $(VENV)/lint-requirements.installed
+	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" tools/lint $(BUILD)
+
+# The wheel carries liburing, YAJL and ISA-L.
+wheel: $(VENV)/build-requirements.installed
+	rm -rf $(BUILD)/wheel
+	$(VENV)/bin/pip wheel --quiet --no-deps --no-build-isolation -w $(BUILD)/wheel/bare \
+		--config-settings=build-dir=$(BUILD)/wheel-objects .
+	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" auditwheel repair -w $(BUILD)/wheel $(BUILD)/wheel/bare/*.whl
+	rm -r $(BUILD)/wheel/bare
+
+gpu-kit: test-build wheel
+	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" tools/make-gpu-kit $(BUILD) $(KIT_PYTHON)
+
+bench: all wheel $(VENV)/test-requirements.installed
+	$(VENV)/bin/pip install --quiet --upgrade -r bench/peers.txt
+	$(VENV)/bin/pip install --quiet --no-deps --upgrade --target $(BUILD)/bench-site $(BUILD)/wheel/*.whl
+	PYTHONPATH=$(BUILD)/bench-site $(VENV)/bin/python bench/compare.py --programs $(BUILD) \
+		--output $(BUILD)/comparison.json $(BENCH_FLAGS)
+
+clean:
+	rm -rf $(BUILD)

@@ -1,0 +1,116 @@
+"""Times one loader at one setting, in a process of its own."""
+
+from __future__ import annotations
+
+import gc
+import hashlib
+import importlib
+import multiprocessing
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+
+import torch
+from loaders import DEVICE, PACKAGES, Setting, Tensors
+
+MOST_LOADS = 8
+# Slow loaders repeat once only, which keeps a whole comparison to a few minutes.
+REPEAT_SECONDS = 1.5
+DEADLINE_SECONDS = 120
+
+# Children start with PyTorch imported, but with CUDA and every loader untouched.
+_processes = multiprocessing.get_context("forkserver")
+_processes.set_forkserver_preload(["torch"])
+
+
+@dataclass
+class Measurement:
+    seconds: list[float] = field(default_factory=list)
+    """The process's first load, then the repeats."""
+    fingerprints: list[str] = field(default_factory=list)
+    error: str = ""
+
+
+def fingerprint_and_spoil(tensors: Tensors) -> str:
+    """Depends on every name, shape, dtype, byte and position. The tensors are zeroed afterwards,
+    so that a later load into the same memory cannot pass on these bytes."""
+    digest = hashlib.sha256()
+    batch: list[torch.Tensor] = []
+    size = 0
+    for number, (name, tensor) in enumerate(sorted(tensors.items()), 1):
+        digest.update(f"{name} {tensor.dtype} {tensor.shape} {tensor.device}".encode())
+        batch.append(tensor.reshape(-1).view(torch.uint8))
+        size += tensor.nbytes
+        if size >= 64 << 20 or number == len(tensors):
+            words = torch.cat([*batch, batch[0].new_zeros(-size % 8)]).view(torch.int64)
+            weights = torch.arange(1, 2 * len(words), 2, device=words.device)
+            digest.update(str(int((words * weights).sum())).encode())
+            torch._foreach_zero_(batch)
+            batch, size = [], 0
+    return digest.hexdigest()
+
+
+def evict(files: list[str]) -> None:
+    for file in files:
+        with open(file, "rb") as opened:
+            os.fdatasync(opened)
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def warm(files: list[str]) -> None:
+    def read(file: str) -> None:
+        buffer = bytearray(4 << 20)
+        with open(file, "rb", buffering=0) as opened:
+            while opened.readinto(buffer):
+                pass
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(read, files))
+
+
+def _time_loads(result: Measurement, setting: Setting, files: list[str], cold: bool) -> None:
+    os.environ.update(setting.environment)
+    importlib.import_module(PACKAGES[setting.loader][1])
+    torch.zeros(1, device=DEVICE)
+    while len(result.seconds) < MOST_LOADS and sum(result.seconds[1:]) < REPEAT_SECONDS:
+        gc.collect()
+        # So that every load pays for its GPU allocations, as a real one does.
+        torch.cuda.empty_cache()
+        torch.cuda.synchronize()
+        if cold:
+            evict(files)
+        start = time.perf_counter()
+        tensors = setting.load(files, **setting.options)
+        torch.cuda.synchronize()
+        result.seconds.append(time.perf_counter() - start)
+        result.fingerprints.append(fingerprint_and_spoil(tensors))
+        del tensors
+
+
+def _child(sender: Connection, setting: Setting, files: list[str], cold: bool) -> None:
+    # Some loaders print, and standard output is for the table.
+    os.dup2(2, 1)
+    result = Measurement()
+    try:
+        _time_loads(result, setting, files, cold)
+    except Exception as error:
+        result.error = f"{type(error).__name__}: {error}"[:300]
+    sender.send(result)
+
+
+def measure(setting: Setting, files: list[str], cold: bool) -> Measurement:
+    receiver, sender = _processes.Pipe(duplex=False)
+    child = _processes.Process(target=_child, args=(sender, setting, files, cold))
+    child.start()
+    sender.close()
+    result = Measurement(error=f"did not finish in {DEADLINE_SECONDS} s")
+    try:
+        if receiver.poll(DEADLINE_SECONDS):
+            result = receiver.recv()
+    except EOFError:
+        result.error = "its process died"
+    child.kill()
+    child.join()
+    return result

@@ -1,0 +1,369 @@
+/* The conformance suite: every test runs on every path, into host memory and into GPU memory. */
+#include "support.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define FILE_SIZE ((24 * MIB) + 1237)
+/* Enough for several chunks on every path. */
+#define LARGE_SIZE ((200 * MIB) + 77)
+
+typedef struct variant {
+    const char *via;
+    ww_path path;
+    bool to_device;
+} variant;
+
+static const variant *variant_of(const rig *self) {
+    return self->variant;
+}
+
+static buffer destination(const rig *self, uint64_t size) {
+    return buffer_new(self, variant_of(self)->to_device, size);
+}
+
+static uint64_t carried(const rig *self) {
+    const ww_report *report = self->options.report;
+    bool cufile = variant_of(self)->path == WW_PATH_CUFILE;
+    return ww_report_bytes(report, variant_of(self)->path) +
+           (cufile ? ww_report_bytes(report, WW_PATH_CUFILE_COMPAT) : 0);
+}
+
+static ww_status get(rig *self, void *to, ww_endpoint file, uint64_t offset, uint64_t size) {
+    return ww_get(self->context, to, (ww_address){file, offset}, size, &self->options);
+}
+
+/* Also sets the path up, so that faults strike the reads of the test and not a probe. */
+static ww_endpoint open_ready(rig *self, const char *path, uint64_t size) {
+    ww_endpoint file = open_pattern(self, path, size);
+    buffer scratch = destination(self, 1);
+    assert_ok(get(self, scratch.start, file, 0, 1));
+    buffer_free(&scratch);
+    rig_clear_report(self);
+    return file;
+}
+
+static void check_get(rig *self, ww_endpoint file, uint64_t offset, uint64_t size, uint64_t shift) {
+    buffer out = destination(self, shift + size + 64);
+    uint64_t before = carried(self);
+    assert_ok(get(self, out.start + shift, file, offset, size));
+    const unsigned char *bytes = buffer_read(&out);
+    assert_true(is_guard(bytes, shift));
+    assert_true(is_pattern(bytes + shift, offset, size));
+    assert_true(is_guard(bytes + shift + size, 64));
+    assert_int_equal(carried(self) - before, size);
+    buffer_free(&out);
+}
+
+static void any_size_offset_and_alignment(void **state) {
+    rig *self = *state;
+    ww_endpoint file = open_ready(self, "data", FILE_SIZE);
+    const uint64_t sizes[] = {0, 1, 15, 4096, 4097, 128 * KIB, (2 * MIB) + 1, 9 * MIB};
+    const uint64_t offsets[] = {0, 1, 4095, 4096, (2 * MIB) - 3};
+    for (size_t s = 0; s < COUNT(sizes); s++) {
+        for (size_t o = 0; o < COUNT(offsets); o++) {
+            check_get(self, file, offsets[o], sizes[s], ((s * 5) + o) % 17);
+        }
+        check_get(self, file, FILE_SIZE - sizes[s], sizes[s], s);
+    }
+    evict("data", 0, 0);
+    check_get(self, file, 0, FILE_SIZE, 0);
+}
+
+/* Ranges of `most` bytes or fewer, with gaps and overlaps, from two files, in shuffled order. */
+static void check_ranges(rig *self, const ww_endpoint files[2], size_t count, uint64_t most) {
+    ww_range *ranges = calloc(count, sizeof *ranges);
+    buffer out = destination(self, count * (most + 1));
+    uint64_t random = most;
+    uint64_t total = 0;
+    for (size_t i = 0, offset = 0; i < count; i++) {
+        uint64_t size = next_random(&random) % (most + 1);
+        uint64_t jump = next_random(&random) % 2000;
+        offset += jump < 200 ? jump : 0;
+        offset += jump == 200 ? 40000 : 0;
+        offset -= jump == 201 && offset > most ? most : 0;
+        offset = offset + size > FILE_SIZE ? 0 : offset;
+        size_t other = next_random(&random) % (i + 1);
+        ranges[i] = ranges[other];
+        ranges[other] =
+            (ww_range){out.start + (i * (most + 1)), {files[2 * i / count], offset}, size};
+        offset += size;
+        total += size;
+    }
+    rig_clear_report(self);
+    inject((fault_plan){0});
+    assert_ok(ww_get_ranges(self->context, ranges, count, &self->options));
+    assert_int_equal(carried(self), total);
+    if (count > 1000) {
+        assert_in_range(counted.reads + counted.gpu_calls, 1, count / 20);
+    }
+    const unsigned char *bytes = buffer_read(&out);
+    for (size_t i = 0; i < count; i++) {
+        const unsigned char *at = bytes + ((unsigned char *)ranges[i].destination - out.start);
+        assert_true(is_pattern(at, ranges[i].source.offset, ranges[i].size));
+        assert_true(is_guard(at + ranges[i].size, most + 1 - ranges[i].size));
+    }
+    buffer_free(&out);
+    free(ranges);
+}
+
+static void many_ranges_share_reads_and_copies(void **state) {
+    rig *self = *state;
+    ww_endpoint files[] = {open_ready(self, "a", FILE_SIZE), open_ready(self, "b", FILE_SIZE)};
+    check_ranges(self, files, 30000, 40);
+    check_ranges(self, files, 8000, 5000);
+    check_ranges(self, files, 120, 300 * KIB);
+}
+
+static void beyond_four_gib(void **state) {
+    rig *self = *state;
+    ww_endpoint file = open_ready(self, "sparse", 1);
+    write_pattern("sparse", (4 * GIB) - (3 * MIB), 8 * MIB);
+    check_get(self, file, (4 * GIB) - MIB - 5, 4 * MIB, 3);
+    check_get(self, file, (4 * GIB) + MIB + 1, 100, 0);
+}
+
+static void short_reads_are_continued(void **state) {
+    rig *self = *state;
+    ww_endpoint file = open_ready(self, "data", FILE_SIZE);
+    inject((fault_plan){.kind = FAULT_SHORT});
+    check_get(self, file, 5, FILE_SIZE - 5, 1);
+    assert_true(counted.injected > 0);
+}
+
+static void interrupted_reads_are_repeated(void **state) {
+    rig *self = *state;
+    ww_endpoint file = open_ready(self, "data", FILE_SIZE);
+    inject((fault_plan){.kind = FAULT_EINTR});
+    check_get(self, file, 5, FILE_SIZE - 5, 1);
+    assert_true(counted.injected > 0);
+}
+
+/* After the failure nothing more is written, and the context still works. */
+static void check_failure(rig *self, fault_plan plan, ww_status status, const char *words) {
+    ww_endpoint file = open_ready(self, "data", LARGE_SIZE);
+    buffer out = destination(self, LARGE_SIZE);
+    inject(plan);
+    assert_status(get(self, out.start, file, 0, LARGE_SIZE), status, words);
+    assert_memory_equal(ww_error_message(), "data:", 5);
+    assert_true(status != WW_ERR_IO || ww_error_native() == EIO);
+    assert_true(counted.injected > 0);
+    assert_true(carried(self) < LARGE_SIZE);
+    inject((fault_plan){0});
+    buffer_clear(&out);
+    check_get(self, file, 1, MIB, 0);
+    assert_true(is_guard(buffer_read(&out), LARGE_SIZE));
+    buffer_free(&out);
+}
+
+static void an_io_error_is_reported(void **state) {
+    check_failure(*state, (fault_plan){.kind = FAULT_EIO, .after = 2}, WW_ERR_IO,
+                  "Input/output error");
+}
+
+static void a_file_that_shrinks_is_an_error(void **state) {
+    fault_plan plan = {.kind = FAULT_SHRINK, .after = 2, .path = "data", .shrink_to = 3000001};
+    check_failure(*state, plan, WW_ERR_TRUNCATED, "it shrank");
+}
+
+static void a_file_that_loses_only_its_last_byte_is_an_error(void **state) {
+    rig *self = *state;
+    ww_endpoint file = open_ready(self, "data", 3000);
+    buffer out = destination(self, 3000);
+    inject((fault_plan){.kind = FAULT_SHRINK, .path = "data", .shrink_to = 2999});
+    assert_status(get(self, out.start, file, 0, 3000), WW_ERR_TRUNCATED, "ends 1 B before");
+    buffer_free(&out);
+}
+
+static void a_refused_path_never_falls_back(void **state) {
+    rig *self = *state;
+    fault_plan plan = {.kind = FAULT_REFUSE, .after = 1};
+    if (variant_of(self)->path == WW_PATH_STAGED) {
+        /* It needs nothing that can be refused. */
+        ww_endpoint file = open_ready(self, "data", FILE_SIZE);
+        inject((fault_plan){.kind = FAULT_REFUSE, .ring_errno = EPERM, .direct_errno = EINVAL});
+        check_get(self, file, 0, FILE_SIZE, 0);
+        return;
+    }
+    check_failure(self, plan, WW_ERR_UNAVAILABLE, "path cannot run");
+    assert_int_equal(ww_report_bytes(self->options.report, WW_PATH_STAGED), 0);
+}
+
+static bool refuse_to_go_on(void *user, uint64_t done, uint64_t total) {
+    (void)user;
+    return done > total;
+}
+
+static void a_get_can_be_canceled(void **state) {
+    rig *self = *state;
+    rig_reopen(self, (ww_context_options){.threads = 1, .queue_depth = 2});
+    ww_endpoint file = open_ready(self, "sparse", MIB);
+    assert_int_equal(truncate("sparse", GIB), 0);
+    buffer out = destination(self, 512 * MIB);
+    inject((fault_plan){.kind = FAULT_SLOW});
+    self->options.progress = refuse_to_go_on;
+    assert_status(get(self, out.start, file, 0, out.size), WW_ERR_CANCELED, "canceled");
+    assert_true(carried(self) < out.size);
+    buffer_free(&out);
+}
+
+static void a_get_past_the_end_writes_nothing(void **state) {
+    rig *self = *state;
+    ww_endpoint file = open_ready(self, "data", 5000);
+    buffer out = destination(self, 6000);
+    assert_status(get(self, out.start, file, 0, 6000), WW_ERR_TRUNCATED, "ends 1.00 kB before");
+    assert_status(get(self, out.start, file, UINT64_MAX - 1, 2), WW_ERR_INVALID, "add up");
+    assert_true(is_guard(buffer_read(&out), 6000));
+    buffer_free(&out);
+}
+
+typedef struct caller {
+    const rig *shared;
+    ww_endpoint file;
+    buffer out;
+    uint64_t random;
+    int faults;
+} caller;
+
+static void *call_repeatedly(void *argument) {
+    caller *self = argument;
+    ww_get_options options = WW_OPTIONS(ww_get_options);
+    options.via = self->shared->options.via;
+    for (int i = 0; i < 24; i++) {
+        uint64_t size = 1 + (next_random(&self->random) % (i % 3 ? 9000 : self->out.size));
+        uint64_t offset = next_random(&self->random) % (FILE_SIZE - size);
+        ww_context *context = self->shared->context;
+        self->faults +=
+            ww_get(context, self->out.start, (ww_address){self->file, offset}, size, &options) ||
+            ww_memory_copy(context, self->out.copy, self->out.start, size) ||
+            !is_pattern(self->out.copy, offset, size);
+    }
+    return NULL;
+}
+
+static void check_threads(rig *self, uint64_t staging_size) {
+    rig_reopen(self, (ww_context_options){.chunk_size = 256 * KIB, .staging_size = staging_size});
+    ww_endpoint file = open_pattern(self, "data", FILE_SIZE);
+    caller callers[8];
+    pthread_t threads[COUNT(callers)];
+    for (size_t i = 0; i < COUNT(callers); i++) {
+        callers[i] = (caller){self, file, destination(self, 6 * MIB), 1000 * i, 0};
+        assert_int_equal(pthread_create(&threads[i], NULL, call_repeatedly, &callers[i]), 0);
+    }
+    int faults = 0;
+    for (size_t i = 0; i < COUNT(callers); i++) {
+        pthread_join(threads[i], NULL);
+        faults += callers[i].faults;
+        buffer_free(&callers[i].out);
+    }
+    assert_int_equal(faults, 0);
+    uint64_t host = 0;
+    uint64_t gpu = 0;
+    ww_context_staging(&host, &gpu, self->context);
+    assert_true(host <= staging_size && gpu <= staging_size);
+    ww_context_trim(self->context);
+    ww_context_staging(&host, &gpu, self->context);
+    assert_int_equal(host + gpu, 0);
+}
+
+static void many_threads_stay_within_the_staging_budget(void **state) {
+    check_threads(*state, 8 * MIB);
+    check_threads(*state, 768 * KIB);
+}
+
+static void registered_buffers_and_pinned_files_are_reused(void **state) {
+    rig *self = *state;
+    ww_endpoint file = open_ready(self, "data", FILE_SIZE);
+    buffer out = destination(self, FILE_SIZE);
+    inject((fault_plan){0});
+    assert_ok(ww_buffer_register(self->context, out.start, out.size));
+    assert_ok(ww_file_pin(self->context, file));
+    for (uint64_t offset = 0; offset < 3; offset++) {
+        assert_ok(get(self, out.start + (7 * offset), file, offset, 20 * MIB));
+        assert_true(is_pattern(buffer_read(&out) + (7 * offset), offset, 20 * MIB));
+    }
+    check_get(self, file, FILE_SIZE - 9, 9, 1);
+    assert_int_equal(counted.cufile_buffers,
+                     out.on_device && variant_of(self)->path == WW_PATH_CUFILE);
+    if (variant_of(self)->path == WW_PATH_MAPPED) {
+        assert_int_equal(counted.reads, 1);
+    }
+    assert_ok(ww_buffer_unregister(self->context, out.start));
+    buffer_free(&out);
+}
+
+static void a_pinned_file_that_is_rewritten_gives_its_new_bytes(void **state) {
+    rig *self = *state;
+    FILE *zeros = fopen("data", "w");
+    assert_true(zeros && ftruncate(fileno(zeros), FILE_SIZE) == 0 && fclose(zeros) == 0);
+    ww_endpoint file = 0;
+    assert_ok(ww_file_open(&file, self->context, "data"));
+    assert_ok(ww_file_pin(self->context, file));
+    assert_int_equal(truncate("data", 0), 0);
+    write_pattern("data", 0, FILE_SIZE);
+    check_get(self, file, 0, FILE_SIZE, 0);
+    assert_true(has_note(self, WW_PATH_MAPPED, false, "changed since it was pinned"));
+}
+
+static int set_up(void **state) {
+    rig_set_up(state);
+    rig *self = *state;
+    self->options.via = variant_of(self)->via;
+    return 0;
+}
+
+/* A path that this machine lacks is skipped, with its reason. */
+static bool can_run(const variant *candidate) {
+    void *state = (void *)candidate;
+    set_up(&state);
+    rig *self = state;
+    buffer out = destination(self, 1);
+    ww_status status = get(self, out.start, open_pattern(self, "data", MIB), 0, 1);
+    if (status == WW_ERR_UNAVAILABLE) {
+        printf("SKIPPED: %s\n", ww_error_message());
+    }
+    buffer_free(&out);
+    rig_tear_down(&state);
+    return status != WW_ERR_UNAVAILABLE;
+}
+
+int main(int argc, char **argv) {
+    support_start(argc, argv);
+    const variant variants[] = {
+        {"staged", WW_PATH_STAGED, false}, {"mapped", WW_PATH_MAPPED, false},
+        {"direct", WW_PATH_DIRECT, false}, {"cufile", WW_PATH_CUFILE, false},
+        {"staged", WW_PATH_STAGED, true},  {"mapped", WW_PATH_MAPPED, true},
+        {"direct", WW_PATH_DIRECT, true},  {"cufile", WW_PATH_CUFILE, true},
+    };
+    int failed = 0;
+    for (const variant *next = variants; next < variants + COUNT(variants); next++) {
+        if ((next->to_device && !on_gpu) || !can_run(next)) {
+            continue;
+        }
+#define TEST(test)                                                                                 \
+    cmocka_unit_test_prestate_setup_teardown(test, set_up, rig_tear_down, (void *)next)
+        const struct CMUnitTest tests[] = {
+            TEST(any_size_offset_and_alignment),
+            TEST(many_ranges_share_reads_and_copies),
+            TEST(beyond_four_gib),
+            TEST(short_reads_are_continued),
+            TEST(interrupted_reads_are_repeated),
+            TEST(an_io_error_is_reported),
+            TEST(a_file_that_shrinks_is_an_error),
+            TEST(a_file_that_loses_only_its_last_byte_is_an_error),
+            TEST(a_refused_path_never_falls_back),
+            TEST(a_get_can_be_canceled),
+            TEST(a_get_past_the_end_writes_nothing),
+            TEST(many_threads_stay_within_the_staging_budget),
+            TEST(registered_buffers_and_pinned_files_are_reused),
+            TEST(a_pinned_file_that_is_rewritten_gives_its_new_bytes),
+        };
+        printf("Path %s into %s memory\n", next->via, next->to_device ? "GPU" : "host");
+        failed += cmocka_run_group_tests_name(next->via, tests, NULL, NULL);
+    }
+    return failed != 0;
+}

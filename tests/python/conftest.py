@@ -1,0 +1,54 @@
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).parents[2]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=[pytest.mark.gpu, needs_gpu])])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def gpu():
+    if not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    return "cuda:0"
+
+
+@pytest.fixture
+def folder():
+    """On disk, which tmp_path may not be."""
+    parent = os.environ.get("WARPWAY_TEST_DIR", "/var/tmp")
+    with tempfile.TemporaryDirectory(prefix="warpway-test-", dir=parent) as name:
+        yield Path(name)
+
+
+class Command:
+    path = os.environ.get("WARPWAY_COMMAND", str(ROOT / "build" / "warpway"))
+
+    def __call__(self, *arguments, status=0, **options):
+        done = subprocess.run([self.path, *arguments], capture_output=True, timeout=120, **options)
+        assert done.returncode == status, done.stderr
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self(*arguments, "--json", **options).stdout)
+
+    def error(self, *arguments, status=1):
+        done = self(*arguments, "--json", status=status)
+        message = json.loads(done.stdout)["error"]
+        assert done.stderr.decode() == f"warpway: {message}\n"
+        return message
+
+
+@pytest.fixture
+def command():
+    return Command()
