@@ -18,7 +18,7 @@ from loaders import DEVICE, PACKAGES, Setting, Tensors
 MOST_LOADS = 8
 # Slow loaders repeat once only, which keeps a whole comparison to a few minutes.
 REPEAT_SECONDS = 1.5
-DEADLINE_SECONDS = 120
+DEADLINE_SECONDS = 60
 
 # Children start with PyTorch imported, but with CUDA and every loader untouched.
 _processes = multiprocessing.get_context("forkserver")

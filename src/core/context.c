@@ -1,13 +1,8 @@
 #include "core/context.h"
 
-#include "base/numbers.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-/* More copying threads than this cannot make a PCIe 5 link any fuller. */
-#define MOST_DEFAULT_THREADS 16
 
 static ww_status open_device(ww_context *context) {
     int device = context->settings.device;
@@ -41,9 +36,8 @@ static void place_workers(ww_context *context) {
     ww_placement placement = ww_placement_find(
         "", &allowed, context->gpu ? ww_gpu_about(context->gpu)->pci_address : NULL);
     ww_settings *settings = &context->settings;
-    if (settings->threads == 0) {
-        settings->threads = ww_min(placement.cpu_count, MOST_DEFAULT_THREADS);
-    }
+    long cache_size = sysconf(_SC_LEVEL3_CACHE_SIZE);
+    ww_settings_fit(settings, placement.cpu_count, cache_size > 0 ? (uint64_t)cache_size : 0);
     ww_staging_init(&context->staging, settings, context->gpu, placement.numa_node);
     ww_workers_init(&context->workers, (unsigned)settings->threads, &placement.cpus);
 }

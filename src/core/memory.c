@@ -117,7 +117,7 @@ static ww_status checksum(uint32_t *crc, ww_context *context, const char *memory
     WW_TRY(ww_memory_locate(&on_gpu, &(ww_gpu_allocation){0}, context, memory, size));
     ww_slot *slot = NULL;
     if (on_gpu) {
-        WW_TRY(ww_staging_take(&slot, &context->staging));
+        WW_TRY(ww_staging_take(&slot, &context->staging, 0));
     }
     ww_status status = WW_OK;
     uint32_t state = UINT32_MAX;

@@ -44,17 +44,18 @@ static const declaration declarations[] = {
      FIELD(threads),
      0,
      256},
-    {{"WARPWAY_CHUNK_SIZE", "2M", "size of one read and one staging buffer; a multiple of 64K"},
+    {{"WARPWAY_CHUNK_SIZE", "0",
+      "bytes in one read, a multiple of 64K; 0 fits 1M to 2M to the CPU cache"},
      NUMBER,
      FIELD(chunk_size),
-     64 * WW_KIB,
+     0,
      64 * WW_MIB},
     {{"WARPWAY_STAGING_SIZE", "256M", "most staging memory that a context holds; 3 chunks or more"},
      NUMBER,
      FIELD(staging_size),
      192 * WW_KIB,
      65536 * WW_MIB},
-    {{"WARPWAY_QUEUE_DEPTH", "96", "reads in flight on the direct path"},
+    {{"WARPWAY_QUEUE_DEPTH", "128", "reads in flight on the direct path"},
      NUMBER,
      FIELD(queue_depth),
      1,
@@ -190,4 +191,19 @@ ww_status ww_settings_resolve(ww_settings *settings, const ww_context_options *o
                        "the staging size (WARPWAY_STAGING_SIZE) must hold at least 3 chunks");
     }
     return WW_OK;
+}
+
+void ww_settings_fit(ww_settings *settings, unsigned cpus, uint64_t cache_size) {
+    /* More copying threads than 16 cannot make a PCIe 5 link any fuller. */
+    if (settings->threads == 0) {
+        settings->threads = ww_min(cpus, 16);
+    }
+    /* The workers' two slots each must stay in the last-level cache, which the data passing through
+     * and other programs use too, so they get a third of it. Below 1 MiB the price of each copy
+     * call takes over, and above 2 MiB there is little left to gain. */
+    if (settings->chunk_size == 0) {
+        uint64_t share = ww_round_down(cache_size / 3 / (2 * settings->threads), 512 * WW_KIB);
+        settings->chunk_size = ww_min(ww_min(ww_max(share, WW_MIB), 2 * WW_MIB),
+                                      ww_round_down(settings->staging_size / 3, 64 * WW_KIB));
+    }
 }

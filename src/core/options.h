@@ -11,10 +11,10 @@
 #define WW_DEVICE_CPU (-1)
 
 typedef struct ww_settings {
-    int device;       /* a GPU's ordinal, or WW_DEVICE_* */
-    int via;          /* a ww_path, or WW_VIA_AUTO */
-    uint64_t threads; /* 0 until the context has looked at the machine */
-    uint64_t chunk_size;
+    int device;          /* a GPU's ordinal, or WW_DEVICE_* */
+    int via;             /* a ww_path, or WW_VIA_AUTO */
+    uint64_t threads;    /* may be 0 until ww_settings_fit */
+    uint64_t chunk_size; /* likewise */
     uint64_t staging_size;
     uint64_t queue_depth;
     uint64_t timeout_ms;
@@ -25,6 +25,9 @@ typedef struct ww_settings {
 ww_status ww_options_copy(void *ours, size_t our_size, const void *theirs);
 
 ww_status ww_settings_resolve(ww_settings *settings, const ww_context_options *options);
+/* Works out the settings that were left to the machine. `cache_size` may be 0 if unknown. */
+void ww_settings_fit(ww_settings *settings, unsigned cpus, uint64_t cache_size);
+
 ww_status ww_via_parse(int *via, const char *name);
 
 #endif

@@ -2,7 +2,6 @@
 
 /* cuFile takes a few tenths of a second to start, in which a drive moves about this much. */
 #define CUFILE_LEAST (1024 * WW_MIB)
-#define MAPPED_LEAST (64 * WW_MIB)
 /* The driver pins pages one call at a time, about as fast as three threads copy them. */
 #define MAPPED_MOST_THREADS 2
 
@@ -23,13 +22,11 @@ static const char *against_mapped(const ww_route_facts *facts) {
     if (facts->pinned) {
         return NULL;
     }
-    if (facts->total < MAPPED_LEAST) {
-        return "the transfer is too small to repay pinning its pages";
-    }
     if (facts->threads > MAPPED_MOST_THREADS || facts->memory_file_system) {
         return "the driver pins these pages more slowly than the workers copy them";
     }
-    return NULL;
+    return "it may be faster with so few CPUs, but it waits for running kernels; ask for it by "
+           "name";
 }
 
 static const char *against_cufile(const ww_route_facts *facts) {
@@ -41,11 +38,8 @@ static const char *against_cufile(const ww_route_facts *facts) {
 }
 
 static void route_cached(ww_route *route, const ww_route_facts *facts) {
-    if (!facts->to_gpu ||
-        !consider(route, facts, WW_PATH_MAPPED, against_mapped(facts),
-                  facts->pinned
-                      ? "the file is pinned in the page cache"
-                      : "the data is in the page cache, and there are few CPUs to copy it")) {
+    if (!facts->to_gpu || !consider(route, facts, WW_PATH_MAPPED, against_mapped(facts),
+                                    "the file is pinned in the page cache")) {
         route->reasons[WW_PATH_STAGED] = facts->memory_file_system
                                              ? "the file system is in memory"
                                              : "the data is in the page cache";

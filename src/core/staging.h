@@ -18,16 +18,18 @@ typedef struct ww_slot {
     ww_scatter_entry *entries;
     void *device; /* chunk_size bytes on the GPU, once ww_staging_add_device has been called */
     ww_gpu_event *sent;
+    struct ww_slab *slab;
     struct ww_slot *next;
 } ww_slot;
 
 typedef struct ww_staging {
     pthread_mutex_t lock;
-    pthread_cond_t returned;
+    pthread_cond_t changed;
+    struct ww_slab *slabs;
     ww_slot *idle;
     unsigned limit;
     unsigned made;
-    unsigned taken;
+    unsigned wanted; /* slots that are out, or waited for */
     unsigned reserve;
     atomic_uint device_buffers;
     uint64_t chunk_size;
@@ -41,20 +43,20 @@ void ww_staging_init(ww_staging *staging, ww_settings *settings, ww_gpu *gpu, in
 void ww_staging_trim(ww_staging *staging);
 void ww_staging_close(ww_staging *staging);
 
-/* For a thread that holds no slot; it waits if it must. */
-ww_status ww_staging_take(ww_slot **slot, ww_staging *staging);
+/* For a thread that holds no slot; it waits if it must. `job_bytes` says how much it is worth
+ * setting up at once. */
+ww_status ww_staging_take(ww_slot **slot, ww_staging *staging, uint64_t job_bytes);
 
-/* For a thread that holds a slot and could use more. It never waits, and leaves enough for every
- * worker to get its first, so nobody can starve or deadlock. NULL if there is none to spare. */
-ww_slot *ww_staging_take_spare(ww_staging *staging);
+/* For a thread that holds a slot and could use more. It never waits for a slot to come back, and
+ * leaves enough for every worker to get its first, so nobody can starve or deadlock. NULL if there
+ * is none to spare. */
+ww_slot *ww_staging_take_spare(ww_staging *staging, uint64_t job_bytes);
 
 ww_status ww_staging_add_device(ww_staging *staging, ww_slot *slot);
 
-/* `slot` may be NULL. */
+/* `slot` may be NULL. One that a drive may yet write is simply not returned, and its memory then
+ * outlives the context. */
 void ww_staging_return(ww_staging *staging, ww_slot *slot);
-
-/* For a slot that a drive may yet write: its memory is never reused or freed. */
-void ww_staging_abandon(ww_slot *slot);
 
 void ww_staging_usage(uint64_t *host, uint64_t *gpu, ww_staging *staging);
 

@@ -62,7 +62,7 @@ static ww_status on_event(void *state, const ww_json_event *event) {
 static int by_file_and_tensor(const void *left, const void *right) {
     const ww_index_entry *a = left;
     const ww_index_entry *b = right;
-    int order = strverscmp(a->file.text, b->file.text);
+    int order = a->file.text == b->file.text ? 0 : strverscmp(a->file.text, b->file.text);
     return order ? order : ww_string_compare(a->tensor, b->tensor);
 }
 

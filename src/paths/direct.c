@@ -77,7 +77,7 @@ static ww_status fill(reader *self) {
         if (i == 0) {
             WW_TRY(ww_lane_take_slot(transfer, lane));
         } else if (!lane->slot && self->turn->queue->next < self->turn->queue->chunks.count) {
-            lane->slot = ww_staging_take_spare(&transfer->context->staging);
+            lane->slot = ww_staging_take_spare(&transfer->context->staging, transfer->total);
         }
         ww_chunk *chunk = lane->slot ? ww_turn_next(self->turn) : NULL;
         if (!chunk) {
@@ -139,7 +139,6 @@ static ww_status reap(unsigned *index, int *result, reader *self) {
     for (unsigned i = 0; i < self->depth; i++) {
         if (self->requests[i].chunk) {
             path = ww_chunk_file(self->requests[i].chunk)->path;
-            ww_staging_abandon(self->lanes[i].slot);
             self->lanes[i].slot = NULL;
         }
     }

@@ -103,7 +103,8 @@ ww_status ww_lanes_close(ww_transfer *transfer, ww_lane *lanes, size_t count, ww
 }
 
 ww_status ww_lane_take_slot(ww_transfer *transfer, ww_lane *lane) {
-    return lane->slot ? WW_OK : ww_staging_take(&lane->slot, &transfer->context->staging);
+    return lane->slot ? WW_OK
+                      : ww_staging_take(&lane->slot, &transfer->context->staging, transfer->total);
 }
 
 static ww_status next_lane(ww_lane **lane, ww_transfer *transfer, ww_lane lanes[2]) {
@@ -114,7 +115,7 @@ static ww_status next_lane(ww_lane **lane, ww_transfer *transfer, ww_lane lanes[
         return ww_lane_take_slot(transfer, lanes);
     }
     if (!lanes[1].slot) {
-        lanes[1].slot = ww_staging_take_spare(&transfer->context->staging);
+        lanes[1].slot = ww_staging_take_spare(&transfer->context->staging, transfer->total);
     }
     *lane = *lane == lanes && lanes[1].slot ? lanes + 1 : lanes;
     return ww_lane_settle(transfer, *lane);

@@ -21,8 +21,7 @@
     X(cuFileGetStatsL3)                                                                            \
     X(cuFileGetStatsLevel)                                                                         \
     X(cuFileSetStatsLevel)                                                                         \
-    X(cuFileStatsStart)                                                                            \
-    X(cuFileStatsStop)
+    X(cuFileStatsStart)
 
 static struct {
     REQUIRED_FUNCTIONS(WW_SYMBOL_FIELD)
@@ -112,7 +111,8 @@ static CUfilePerGpuStats_t read_counters(const ww_gpu *gpu) {
 }
 
 static ww_status probe(ww_cufile_handle *handle, const ww_gpu *gpu, void *buffer, size_t size) {
-    /* Counting has caused crashes at exit, so it is on for the probe only. */
+    /* Counting has caused crashes at exit, so it is on for the probe only. The level turns it off
+     * again, since cuFileStatsStop can crash.  */
     int level = 0;
     cufile.cuFileGetStatsLevel(&level);
     cufile.cuFileSetStatsLevel(3);
@@ -120,9 +120,6 @@ static ww_status probe(ww_cufile_handle *handle, const ww_gpu *gpu, void *buffer
     CUfilePerGpuStats_t before = read_counters(gpu);
     ssize_t got = cufile.cuFileRead(handle, buffer, size, 0, 0);
     CUfilePerGpuStats_t after = read_counters(gpu);
-    if (level == 0) {
-        cufile.cuFileStatsStop();
-    }
     cufile.cuFileSetStatsLevel(level);
 
     uint64_t dma =

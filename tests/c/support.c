@@ -75,7 +75,7 @@ void rig_reopen(rig *self, ww_context_options options) {
     ww_context_destroy(self->context);
     options.size = sizeof options;
     options.device = test_device;
-    /* The same on every machine, and more than auto would choose mapped for. */
+    /* The same on every machine. */
     options.threads = options.threads ? options.threads : 4;
     assert_ok(ww_context_create(&self->context, &options));
 }

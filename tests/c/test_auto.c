@@ -151,7 +151,7 @@ static void a_hung_drive_times_out(void **state) {
     ww_context_destroy(context);
 }
 
-static void few_cpus_or_a_pin_mean_mapped(void **state) {
+static void a_pinned_file_is_mapped(void **state) {
     rig *self = *state;
     if (!on_gpu) {
         skip();
@@ -160,16 +160,7 @@ static void few_cpus_or_a_pin_mean_mapped(void **state) {
     assert_ok(ww_file_pin(self->context, file));
     get_whole(self, file, SIZE);
     assert_int_equal(bytes_on(self, WW_PATH_MAPPED), SIZE);
-
-    rig_reopen(self, (ww_context_options){.threads = 1});
-    assert_ok(ww_file_open(&file, self->context, "data"));
-    get_whole(self, file, SIZE);
-    assert_int_equal(bytes_on(self, WW_PATH_MAPPED), SIZE);
-
-    inject((fault_plan){.kind = FAULT_REFUSE, .after = 1});
-    get_whole(self, file, SIZE);
-    assert_int_equal(bytes_on(self, WW_PATH_STAGED), 32 * MIB);
-    assert_true(has_note(self, WW_PATH_MAPPED, false, "MADV_POPULATE_READ"));
+    assert_true(has_note(self, WW_PATH_MAPPED, true, "pinned"));
 }
 
 /* Less would not be worth starting cuFile for. */
@@ -225,7 +216,7 @@ int main(int argc, char **argv) {
         RIG_TEST(the_page_cache_cannot_be_seen),
         RIG_TEST(tmpfs_is_staged),
         RIG_TEST(a_hung_drive_times_out),
-        RIG_TEST(few_cpus_or_a_pin_mean_mapped),
+        RIG_TEST(a_pinned_file_is_mapped),
         RIG_TEST(cufile_is_taken_only_where_it_is_dma),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -23,9 +23,9 @@ static void routes_follow_from_facts(void **state) {
         {{KIB, true, false, false, cold, 16, true, 0}, WW_PATH_STAGED},
         {{KIB, true, false, true, cold, 16, false, 0}, WW_PATH_MAPPED},
         {{GIB, true, false, false, cached, 16, true, 0}, WW_PATH_STAGED},
-        {{GIB, true, false, false, cached, 2, false, 0}, WW_PATH_MAPPED},
-        {{GIB, true, false, false, cached, 2, false, no_mapped}, WW_PATH_STAGED},
-        {{8 * MIB, true, false, false, cached, 2, false, 0}, WW_PATH_STAGED},
+        {{GIB, true, false, false, cached, 2, false, 0}, WW_PATH_STAGED},
+        {{GIB, true, false, true, cached, 16, false, 0}, WW_PATH_MAPPED},
+        {{GIB, true, false, true, cached, 16, false, no_mapped}, WW_PATH_STAGED},
         {{GIB, false, false, true, cached, 2, false, 0}, WW_PATH_STAGED},
         {{GIB, true, true, false, WW_RESIDENCY_UNKNOWN, 2, true, 0}, WW_PATH_STAGED},
         {{GIB, true, false, false, cold, 16, false, 0}, WW_PATH_DIRECT},
@@ -48,7 +48,7 @@ static void an_option_beats_a_variable_beats_the_default(void **state) {
     (void)state;
     ww_settings settings;
     assert_ok(ww_settings_resolve(&settings, NULL));
-    assert_int_equal(settings.chunk_size, 2 * MIB);
+    assert_true(settings.chunk_size == 0 && settings.staging_size == 256 * MIB);
     setenv("WARPWAY_CHUNK_SIZE", "4M", 1);
     setenv("WARPWAY_GDS", "1", 1);
     assert_ok(ww_settings_resolve(&settings, NULL));
@@ -60,13 +60,29 @@ static void an_option_beats_a_variable_beats_the_default(void **state) {
     unsetenv("WARPWAY_GDS");
 }
 
+static void chunks_are_fitted_to_the_cache(void **state) {
+    (void)state;
+    const uint64_t table[][4] = {/* CPUs, cache, staging, chunk */
+                                 {16, 300 * MIB, 256 * MIB, 2 * MIB},
+                                 {16, 105 * MIB, 256 * MIB, MIB},
+                                 {200, 160 * MIB, 256 * MIB, 1536 * KIB},
+                                 {4, 105 * MIB, 256 * MIB, 2 * MIB},
+                                 {8, 0, 256 * MIB, MIB},
+                                 {8, 0, MIB, 320 * KIB}};
+    for (size_t i = 0; i < COUNT(table); i++) {
+        ww_settings settings = {.staging_size = table[i][2]};
+        ww_settings_fit(&settings, (unsigned)table[i][0], table[i][1]);
+        assert_int_equal(settings.chunk_size, table[i][3]);
+    }
+}
+
 static void a_bad_setting_is_named(void **state) {
     (void)state;
     const char *const table[][3] = {
         {"WARPWAY_THREADS", "many", "WARPWAY_THREADS: \"many\" is not a number from 0 to 256"},
         {"WARPWAY_THREADS", "-1", "is not a number"},
         {"WARPWAY_CHUNK_SIZE", "100K", "multiple of 64K"},
-        {"WARPWAY_STAGING_SIZE", "1M", "at least 3 chunks"},
+        {"WARPWAY_CHUNK_SIZE", "1G", "from 0 to 67108864"},
         {"WARPWAY_VIA", "cufile-compat", "is not a path"},
         {"WARPWAY_DEVICE", "cuda:-1", "is not a device"},
         {"WARPWAY_GDS", "yes", "neither 0 nor 1"},
@@ -182,6 +198,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(routes_follow_from_facts),
         cmocka_unit_test(an_option_beats_a_variable_beats_the_default),
+        cmocka_unit_test(chunks_are_fitted_to_the_cache),
         cmocka_unit_test(a_bad_setting_is_named),
         cmocka_unit_test(options_may_be_older_or_newer),
         cmocka_unit_test(workers_sit_near_the_gpu_within_the_allowance),

@@ -69,9 +69,6 @@ CUfileError_t cuFileGetStatsLevel(int *level) {
 CUfileError_t cuFileStatsStart(void) {
     return success;
 }
-CUfileError_t cuFileStatsStop(void) {
-    return success;
-}
 
 /* Laid out as by cuFile 1.20, whose records lie further on than this header says. */
 CUfileError_t cuFileGetStatsL3(CUfileStatsLevel3_t *stats) {

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import random
 import struct
 
@@ -24,9 +25,9 @@ def frame(header, data=b""):
     return struct.pack("<Q", len(header)) + header + data
 
 
-def write(path, tensors, metadata=None, before="", after="", seed=0):
+def write(path, tensors, metadata=None, before="", after=""):
     """`tensors` maps names to (dtype, shape). Returns the random bytes of each."""
-    generator = random.Random(f"{path.name} {seed}")
+    generator = random.Random(os.fsencode(path.name))
     header = {} if metadata is None else {"__metadata__": metadata}
     contents, offset = {}, 0
     for name, (dtype, shape) in tensors.items():
