@@ -18,10 +18,12 @@ all: deps
 deps:
 	@tools/install-packages $(BUILD)
 
-demo: all
-ifndef MODEL
-	test -d $(BUILD)/demo-model || $(BUILD)/generate-model $(BUILD)/demo-model size 1GB
-endif
+$(BUILD)/demo-model: | all
+	rm -rf $@.partial
+	$(BUILD)/generate-model $@.partial size 1GB
+	mv $@.partial $@
+
+demo: all $(if $(MODEL),,$(BUILD)/demo-model)
 	$(BUILD)/warpway load "$(or $(MODEL),$(BUILD)/demo-model)"
 
 $(VENV)/%.installed: tools/%.txt | deps

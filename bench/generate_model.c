@@ -16,7 +16,8 @@ int main(int argc, char **argv) {
         return 2;
     }
     bool made = mkdir(argv[1], 0777) == 0;
-    int error = made ? synthetic_write(argv[1], amount, small ? amount : 0) : errno;
+    int error =
+        made ? synthetic_write(argv[1], amount, small ? amount : 0, &(sig_atomic_t){0}) : errno;
     if (error) {
         fprintf(stderr, "generate-model: %s: %s\n", argv[1], strerror(error));
     }

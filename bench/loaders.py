@@ -1,6 +1,7 @@
 """Each loader, and the settings that are tried for it.
 
 A loader returns tensors on cuda:0 that the caller may keep, having released what it used.
+None of them, Warpway included, is set to use GPUDirect Storage.
 """
 
 from __future__ import annotations
@@ -172,6 +173,6 @@ SETTINGS = [
     _runai("cached", FS_STRATEGY="io_uring_buffered"),
     _kvikio("cached tmpfs small", threads=16, mebibytes=4, direct=False),
     _kvikio(_WARM, threads=16, mebibytes=2, direct=False),
-    _kvikio(_WARM, threads=32, mebibytes=2, direct=False),
+    _kvikio(_WARM, threads=16, mebibytes=1, direct=False),
     _kvikio("cold", threads=32, mebibytes=4, direct=True),
 ]

@@ -52,11 +52,22 @@ def fingerprint_and_spoil(tensors: Tensors) -> str:
     return digest.hexdigest()
 
 
+def _is_cached(descriptor: int, offset: int) -> bool:
+    try:
+        return os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT) > 0
+    except OSError:
+        return False
+
+
 def evict(files: list[str]) -> None:
     for file in files:
         with open(file, "rb") as opened:
             os.fdatasync(opened)
             os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+            size = os.path.getsize(file)
+            if all(_is_cached(opened.fileno(), size * eighth // 8) for eighth in (1, 4, 7)):
+                raise RuntimeError("the model stays in the page cache; is it mapped?")
 
 
 def warm(files: list[str]) -> None:

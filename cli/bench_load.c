@@ -46,15 +46,20 @@ static double ceiling_of(const bench *self, const trial *entry) {
     return entry->cold ? disk_rate(self) : self->link_rate;
 }
 
-static bool all_verified(const bench *self) {
-    bool any = false;
-    for (const trial *entry = self->trials; entry < self->trials + self->trial_count; entry++) {
-        if (entry->wrong) {
-            return false;
-        }
-        any |= entry->runs > 0;
+static bool any_ran(const bench *self) {
+    bool ran = false;
+    for (size_t i = 0; i < self->trial_count; i++) {
+        ran |= self->trials[i].runs > 0;
     }
-    return any;
+    return ran;
+}
+
+static bool all_verified(const bench *self) {
+    bool wrong = false;
+    for (size_t i = 0; i < self->trial_count; i++) {
+        wrong |= self->trials[i].wrong;
+    }
+    return !wrong;
 }
 
 static ww_status run_trials(bench *self, bool cold) {
@@ -193,6 +198,9 @@ static int bench_model(bench *self) {
     if (interrupted) {
         return fail(given, EXIT_FAILED, "interrupted");
     }
+    if (!any_ran(self)) {
+        return fail(given, EXIT_FAILED, "%s", self->trials[0].refusal);
+    }
     (given->json ? json_bench : print_bench)(self);
     return all_verified(self) ? EXIT_DONE : EXIT_FAILED;
 }
@@ -203,12 +211,17 @@ static int bench_generated_model(bench *self) {
     static const char *const paths[] = {folder};
     snprintf(folder, sizeof folder, "%s/warpway-bench-XXXXXX", given->folder);
     bool made = mkdtemp(folder) != NULL;
-    int error = made ? synthetic_write(folder, given->size, given->small_tensors) : errno;
+    int error =
+        made ? synthetic_write(folder, given->size, given->small_tensors, &interrupted) : errno;
     self->subject.paths = paths;
     self->subject.path_count = 1;
-    int status = error ? fail(given, EXIT_FAILED, "%s: cannot write a model there: %s; use --dir",
-                              given->folder, strerror(error))
-                       : bench_model(self);
+    int status = error && !interrupted
+                     ? fail(given, EXIT_FAILED, "%s: cannot write a model there: %s; use --dir",
+                            given->folder, strerror(error))
+                     : EXIT_DONE;
+    if (status == EXIT_DONE) {
+        status = interrupted ? fail(given, EXIT_FAILED, "interrupted") : bench_model(self);
+    }
     if (made) {
         synthetic_remove(folder);
     }
@@ -220,6 +233,7 @@ int run_bench_load(const arguments *given) {
                   .subject = {.paths = given->models, .path_count = given->model_count}};
     signal(SIGINT, on_signal);
     signal(SIGTERM, on_signal);
+    signal(SIGHUP, on_signal);
     int status = open_context(&self.subject.context, given);
     if (status == EXIT_DONE) {
         status = given->model_count ? bench_model(&self) : bench_generated_model(&self);

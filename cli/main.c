@@ -190,7 +190,8 @@ static int dispatch(arguments *given, int argc, char **argv, const char **tensor
             return run_command(entry, given, argc - words, argv + words, tensors);
         }
     }
-    return fail(given, EXIT_USAGE, "\"%s\" is not a command; see `warpway --help`", name);
+    return fail(given, EXIT_USAGE, "\"%s\" is not a command; choose load, inspect or bench load",
+                name);
 }
 
 int main(int argc, char **argv) {

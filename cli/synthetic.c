@@ -17,6 +17,7 @@
 typedef struct design {
     uint64_t hidden; /* 0 for a model of small tensors */
     uint64_t count;
+    const volatile sig_atomic_t *stop;
 } design;
 
 typedef struct tensor {
@@ -75,9 +76,9 @@ static uint64_t shard_end(design model, uint64_t first) {
 }
 
 /* No two words of a model are alike, so a byte in the wrong place shows. */
-static void write_noise(FILE *file, uint64_t bytes, uint64_t *counter) {
+static void write_noise(FILE *file, design model, uint64_t bytes, uint64_t *counter) {
     static uint64_t words[1 << 19];
-    while (bytes > 0 && !ferror(file)) {
+    while (bytes > 0 && !ferror(file) && !*model.stop) {
         size_t step = bytes < sizeof words ? bytes : sizeof words;
         for (size_t i = 0; i < (step + 7) / 8; i++) {
             uint64_t mixed = ++*counter * UINT64_C(0x9E3779B97F4A7C15);
@@ -104,7 +105,7 @@ static void write_shard(FILE *file, design model, uint64_t first, uint64_t end, 
     /* Padded to 8 bytes, as the safetensors package pads it. */
     fprintf(file, "%-*s", 8 - (int)(ftell(file) % 8), "}");
     uint64_t length = htole64((uint64_t)ftell(file) - 8);
-    write_noise(file, offset, counter);
+    write_noise(file, model, offset, counter);
     fseek(file, 0, SEEK_SET);
     fwrite(&length, sizeof length, 1, file);
 }
@@ -139,6 +140,7 @@ static int write_shards(FILE *index, const char *folder, design model) {
         uint64_t end = shard_end(model, first);
         write_shard(file, model, first, end, &counter);
         error = finish(file);
+        error = *model.stop ? EINTR : error;
         for (; first < end; first++) {
             fprintf(index, "%s\n  \"%s\": \"%s\"", first ? "," : "", describe(model, first).name,
                     name);
@@ -147,14 +149,16 @@ static int write_shards(FILE *index, const char *folder, design model) {
     return error;
 }
 
-int synthetic_write(const char *folder, uint64_t size, uint64_t small_tensors) {
+int synthetic_write(const char *folder, uint64_t size, uint64_t small_tensors,
+                    const volatile sig_atomic_t *stop) {
     FILE *index = create(folder, "model.safetensors.index.json");
     if (!index) {
         return errno;
     }
     fputs("{\"metadata\": {}, \"weight_map\": {", index);
-    int error = write_shards(index, folder,
-                             small_tensors ? (design){0, small_tensors} : design_llama(size));
+    design model = small_tensors ? (design){.count = small_tensors} : design_llama(size);
+    model.stop = stop;
+    int error = write_shards(index, folder, model);
     fputs("\n}}\n", index);
     int index_error = finish(index);
     return error ? error : index_error;

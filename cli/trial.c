@@ -6,6 +6,7 @@
 #include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/uio.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -72,14 +73,24 @@ void subject_close(subject *self) {
     ww_context_destroy(self->context);
 }
 
-static void evict(const ww_model *model) {
-    for (size_t shard = 0; shard < ww_model_shard_count(model); shard++) {
-        int descriptor = open(ww_model_shard(model, shard)->path, O_RDONLY | O_CLOEXEC);
-        if (descriptor >= 0) {
-            posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED);
-            close(descriptor);
-        }
+/* Returns false if the file stays cached, as it does while some process has it mapped. */
+static bool evict(const ww_shard *shard) {
+    enum {
+        SAMPLES = 16
+    };
+    int descriptor = open(shard->path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) {
+        return false;
     }
+    posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM);
+    posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED);
+    int cached = 0;
+    for (uint64_t i = 0; i < SAMPLES && shard->bytes > sizeof scratch; i++) {
+        off_t offset = (off_t)(shard->bytes / SAMPLES * i);
+        cached += preadv2(descriptor, &(struct iovec){scratch, 1}, 1, offset, RWF_NOWAIT) > 0;
+    }
+    close(descriptor);
+    return cached < SAMPLES / 2;
 }
 
 /* Checks the weights' one allocation a window at a time, so that small tensors do not cost a copy
@@ -118,8 +129,12 @@ static ww_status verify(trial *self, const subject *model, const ww_weights *wei
 }
 
 ww_status trial_run(trial *self, const subject *model) {
-    if (self->cold) {
-        evict(model->model);
+    for (size_t i = 0; self->cold && i < ww_model_shard_count(model->model); i++) {
+        if (!evict(ww_model_shard(model->model, i))) {
+            snprintf(self->refusal, sizeof self->refusal,
+                     "the model stays in the page cache; does another process have it mapped?");
+            return WW_OK;
+        }
     }
     ww_report_destroy(self->report);
     ww_status status = ww_report_create(&self->report);

@@ -124,21 +124,38 @@ static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *encoded_paths
     return handle;
 }
 
-static PyObject *describe_tensor(const ww_tensor *tensor, size_t index) {
+/* Fills a named tuple directly. Holding only strings and numbers, it and its shape are hidden from
+ * the garbage collector, whose passes would otherwise take longer than the load. */
+static PyObject *describe_tensor(PyTypeObject *entry_type, const ww_tensor *tensor, size_t index) {
     PyObject *shape = PyTuple_New(tensor->rank);
     for (uint32_t i = 0; shape && i < tensor->rank; i++) {
         shape = put(shape, i, PyLong_FromUnsignedLongLong(tensor->shape[i]));
     }
-    return Py_BuildValue("s#NNKn", tensor->name.text, (Py_ssize_t)tensor->name.size,
-                         PyUnicode_InternFromString(ww_dtype_name(tensor->dtype)), shape,
-                         (unsigned long long)tensor->bytes, (Py_ssize_t)index);
+    if (shape && tensor->rank > 0) {
+        PyObject_GC_UnTrack(shape);
+    }
+    PyObject *fields =
+        Py_BuildValue("((s#NNKni))", tensor->name.text, (Py_ssize_t)tensor->name.size,
+                      PyUnicode_InternFromString(ww_dtype_name(tensor->dtype)), shape,
+                      (unsigned long long)tensor->bytes, (Py_ssize_t)index, 0);
+    newfunc new_tuple = (newfunc)PyType_GetSlot(&PyTuple_Type, Py_tp_new);
+    PyObject *entry = fields ? new_tuple(entry_type, fields, NULL) : NULL;
+    Py_XDECREF(fields);
+    if (entry) {
+        PyObject_GC_UnTrack(entry);
+    }
+    return entry;
 }
 
-static PyObject *tensors(PyObject *Py_UNUSED(module), PyObject *handle) {
+static PyObject *tensors(PyObject *Py_UNUSED(module), PyObject *arguments) {
     void *model = NULL;
-    PyObject *list = to_model(handle, &model) ? PyList_New(0) : NULL;
+    PyTypeObject *entry_type = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&O!", to_model, &model, &PyType_Type, &entry_type)) {
+        return NULL;
+    }
+    PyObject *list = PyList_New(0);
     for (size_t i = 0; list && i < ww_model_tensor_count(model); i++) {
-        list = append(list, describe_tensor(ww_model_tensor(model, i), i));
+        list = append(list, describe_tensor(entry_type, ww_model_tensor(model, i), i));
     }
     return list;
 }
@@ -249,7 +266,7 @@ static PyMethodDef functions[] = {
     {"trim", trim, METH_O, NULL},
     {"available", available, METH_O, NULL},
     {"open_model", open_model, METH_O, NULL},
-    {"tensors", tensors, METH_O, NULL},
+    {"tensors", tensors, METH_VARARGS, NULL},
     {"metadata", metadata, METH_O, NULL},
     {"load", load, METH_VARARGS, NULL},
     {"new_report", new_report, METH_NOARGS, NULL},

@@ -9,7 +9,8 @@
 WW_API ww_status ww_memory_alloc(void **memory, ww_context *context, uint64_t size);
 WW_API void ww_memory_free(ww_context *context, void *memory);
 
-/* The most that could be allocated now: free GPU memory, or the host's RAM and swap. */
+/* The most that could be allocated now: free GPU memory, or the RAM and swap that the process is
+ * allowed. */
 WW_API ww_status ww_memory_available(uint64_t *size, ww_context *context);
 
 /* A blocking copy between any two of host memory and the context's GPU, ordered after the legacy

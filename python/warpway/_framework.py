@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 from ._model import Entry
@@ -51,8 +52,8 @@ class Framework(ABC):
         """The dtype and shape that the tensor has in this framework."""
 
     @abstractmethod
-    def empty(self, entry: Entry) -> tuple[Any, int]:
-        """A new tensor and its address. Raises MemoryError if there is no room."""
+    def empty(self, entries: Sequence[Entry]) -> tuple[list[Any], list[int]]:
+        """New tensors and their addresses. Raises MemoryError if there is no room."""
 
     def stream(self) -> int:
         """The stream whose earlier work must end before tensors are written."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -49,16 +49,18 @@ class Jax(Framework):
     def layout(self, entry: Entry) -> tuple[Any, tuple[int, ...]]:
         return numpy_layout(entry)
 
-    def empty(self, entry: Entry) -> tuple[Any, int]:
+    def empty(self, entries: Sequence[Entry]) -> tuple[list[Any], list[int]]:
         try:
             # Without x64, JAX would quietly make a 64-bit tensor half the size.
-            with jax.enable_x64(True):
-                array = _allocator(*numpy_layout(entry), self._device)().block_until_ready()
+            with jax.enable_x64(True), jax.ensure_compile_time_eval():
+                arrays = [_allocator(*numpy_layout(entry), self._device)() for entry in entries]
+            for array in arrays:
+                array.block_until_ready()
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             if "RESOURCE_EXHAUSTED" in str(error):
                 raise MemoryError from None
             raise
-        return array, array.unsafe_buffer_pointer() if entry.size else 0
+        return arrays, [array.unsafe_buffer_pointer() if array.size else 0 for array in arrays]
 
     def available(self, free: int) -> int | None:
         if self.device == "cpu":

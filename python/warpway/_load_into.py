@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -37,7 +37,8 @@ class _Group:
     """The targets of one framework on one device."""
 
     framework: Framework
-    in_place: list[tuple[Entry, int]] = field(default_factory=list)
+    in_place: list[Entry] = field(default_factory=list)
+    addresses: list[int] = field(default_factory=list)
     strided: list[Entry] = field(default_factory=list)
 
 
@@ -48,7 +49,8 @@ def _place(name: str, tensor: Any) -> _Place | None:
     if torch and isinstance(tensor, torch.Tensor):
         if tensor.is_meta:
             raise InvalidArgumentError(
-                f"{name!r} is on the meta device and has no memory; call to_empty(device=...) first"
+                f"{name!r} is on the meta device and has no memory; build the module on a real "
+                "device, or pass the result of load() to load_state_dict(assign=True)"
             )
         if tensor.layout != torch.strided or (tensor.numel() and not tensor.data_ptr()):
             raise InvalidArgumentError(f"{name!r} is not a plain dense tensor")
@@ -88,11 +90,38 @@ def _compare_names(model: Model, places: Mapping[str, _Place | None], strict: bo
         for lead, names in zip(("lacks", "has no target for"), mismatch, strict=True)
         if names
     ]
-    if strict and faults:
+    if faults and not loaded:
+        raise InvalidArgumentError(
+            f"{model.label}: no name matches: it {'; '.join(faults)}; map them with rename="
+        )
+    if faults and strict:
         raise InvalidArgumentError(
             f"{model.label}: {'; '.join(faults)}; strict=False loads the tensors that match"
         )
     return mismatch
+
+
+def _rename(model: Model, rename: Callable[[str], str | None]) -> None:
+    renamed: dict[str, Entry] = {}
+    for entry in model.entries.values():
+        name = rename(entry.name)
+        if name in renamed:
+            raise InvalidArgumentError(f"rename gives {name!r} for two tensors")
+        if name is not None:
+            renamed[name] = entry._replace(name=name)
+    model.entries = renamed
+
+
+def _copies(module: Any, state: Mapping[str, Any]) -> dict[str, Any]:
+    """What a state dict holds that is not the module's own memory: extra state, hooks' results."""
+    own = [*module.parameters(), *module.buffers()]
+    storages = {tensor.untyped_storage().data_ptr() for tensor in own if not tensor.is_sparse}
+    return {
+        name: tensor
+        for name, tensor in state.items()
+        if hasattr(tensor, "untyped_storage")
+        and tensor.untyped_storage().data_ptr() not in storages
+    }
 
 
 def _group(
@@ -115,7 +144,7 @@ def _group(
         if (dtype, shape) != (tensor.dtype, place.shape):
             raise InvalidArgumentError(
                 f"{model.label}: tensor {name!r} is {dtype} {list(shape)}, but its target is "
-                f"{tensor.dtype} {list(place.shape)}"
+                f"{tensor.dtype} {list(place.shape)}; load() with load_state_dict converts dtypes"
             )
         if (
             any(step == 0 and n > 1 for step, n in zip(place.strides, shape, strict=True))
@@ -126,20 +155,27 @@ def _group(
             continue
         taken.add(place)
         if _holds_plain_rows(place, tensor):
-            groups[key].in_place.append((entry, place.address))
+            groups[key].in_place.append(entry)
+            groups[key].addresses.append(place.address)
         else:
             groups[key].strided.append(entry)
     return list(groups.values())
 
 
 def load_into(
-    target: Any, path: Paths, *, strict: bool = True, via: str | None = None
+    target: Any,
+    path: Paths,
+    *,
+    strict: bool = True,
+    rename: Callable[[str], str | None] | None = None,
+    via: str | None = None,
 ) -> KeyMismatch:
     """Loads a model into a torch.nn.Module, or a dict of PyTorch tensors or NumPy arrays.
 
     The tensors may be on several devices. Shapes and dtypes must match, and are all checked before
     anything is written. A name that the files lack is not missing if its tensor is tied to one
-    that they have. With `strict`, any other difference in names is an error.
+    that they have. With `strict`, any other difference in names is an error. `rename` maps each
+    name in the files to the target's name for it, or to None to leave it out.
     """
     if not isinstance(target, Mapping) and not hasattr(target, "state_dict"):
         raise InvalidArgumentError(
@@ -147,13 +183,19 @@ def load_into(
         )
     tensors = target if isinstance(target, Mapping) else target.state_dict()
     model = Model(path)
+    if rename:
+        _rename(model, rename)
     places = {name: _place(name, tensor) for name, tensor in tensors.items()}
     mismatch = _compare_names(model, places, strict)
     transfer = Transfer(model, via)
     for group in _group(model, tensors, places):
-        transfer.fill(group.framework, group.in_place)
-        for entry, _ in group.in_place:
+        transfer.fill(group.framework, group.in_place, group.addresses)
+        for entry in group.in_place:
             group.framework.mark_written(tensors[entry.name])
         for name, loaded in stream_tensors(transfer, group.framework, group.strided, WINDOW_BYTES):
             group.framework.copy(tensors[name], loaded)
+    if target is not tensors:
+        copies = _copies(target, {name: tensors[name] for name in model.entries if name in tensors})
+        if copies:
+            target.load_state_dict(copies, strict=False)
     return mismatch

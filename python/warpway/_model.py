@@ -21,7 +21,7 @@ class Entry(NamedTuple):
     shape: tuple[int, ...]
     size: int
     number: int
-    offset: int = 0
+    offset: int
 
 
 class Model:
@@ -29,7 +29,7 @@ class Model:
         listed = [paths] if isinstance(paths, str | bytes | os.PathLike) else list(paths)
         self.handle = _native.open_model(tuple(os.fsencode(path) for path in listed))
         self.label = repr(os.fsdecode(listed[0])) + (" and others" if len(listed) > 1 else "")
-        self.entries = {row[0]: Entry(*row) for row in _native.tensors(self.handle)}
+        self.entries = {entry.name: entry for entry in _native.tensors(self.handle, Entry)}
 
     def entry(self, name: str) -> Entry:
         if name not in self.entries:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
@@ -31,10 +32,9 @@ class NumPy(Framework):
     def layout(self, entry: Entry) -> tuple[Any, tuple[int, ...]]:
         return numpy_layout(entry)
 
-    def empty(self, entry: Entry) -> tuple[Any, int]:
-        dtype, shape = numpy_layout(entry)
-        array = np.empty(shape, dtype)
-        return array, array.ctypes.data
+    def empty(self, entries: Sequence[Entry]) -> tuple[list[Any], list[int]]:
+        arrays = [np.empty(shape, dtype) for dtype, shape in map(numpy_layout, entries)]
+        return arrays, [array.ctypes.data for array in arrays]
 
     def select(self, tensor: Any, indices: tuple[Any, ...]) -> Any:
         part = np.asarray(tensor[indices])

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from numbers import Integral
 from typing import Any
 
-from ._framework import DTYPE_NAMES, Framework, open_framework
+from ._framework import DTYPE_NAMES, Framework, open_framework, packed_shape
 from ._model import Entry, Model, Paths
 from ._transfer import Transfer
-from .errors import InvalidArgumentError
+from .errors import InvalidArgumentError, like_safetensors
 
 
 class TensorSlice:
@@ -25,6 +26,7 @@ class TensorSlice:
     def get_dtype(self) -> str:
         return self._entry.dtype
 
+    @like_safetensors()
     def __getitem__(self, index: Any) -> Any:
         entry, indices = self._narrow(index if isinstance(index, tuple) else (index,))
         rows = Transfer(self._model, self._via).create(self._framework, [entry])[0]
@@ -34,10 +36,19 @@ class TensorSlice:
         """The rows to read, and the indices into those."""
         entry = self._entry
         first = indices[0] if indices else None
-        if not entry.shape or not entry.size or entry.dtype not in DTYPE_NAMES:
+        packed = entry.dtype not in DTYPE_NAMES
+        whole = all(index is ... or index == slice(None) for index in indices) if packed else False
+        if packed and not whole and (len(indices) > 1 or len(packed_shape(entry)) == 1):
+            raise InvalidArgumentError(
+                f"tensor {entry.name!r} is packed {entry.dtype}, so only whole rows can be taken"
+            )
+        if whole:
+            return entry, ()
+        if not entry.shape or not entry.size:
             return entry, indices
         count = entry.shape[0]
-        if type(first) is int:
+        if isinstance(first, Integral) and not isinstance(first, bool):
+            first = int(first)
             if not -count <= first < count:
                 raise IndexError(f"tensor {entry.name!r} has {count} rows, so no row {first}")
             start, stop, first = first % count, first % count + 1, 0
@@ -62,6 +73,7 @@ class safe_open:
     Reading tensors one by one drains the pipeline between them; `get_tensors` does not.
     """
 
+    @like_safetensors()
     def __init__(
         self,
         filename: Paths,
@@ -96,14 +108,17 @@ class safe_open:
     def metadata(self) -> dict[str, str] | None:
         return self._model.metadata()
 
+    @like_safetensors()
     def get_tensor(self, name: str) -> Any:
         model = self._model
         return Transfer(model, self._via).create(self._framework, [model.entry(name)])[0]
 
+    @like_safetensors()
     def get_tensors(self) -> dict[str, Any]:
         model = self._model
         tensors = Transfer(model, self._via).create(self._framework, model.select(None))
         return dict(zip(model.entries, tensors, strict=True))
 
+    @like_safetensors()
     def get_slice(self, name: str) -> TensorSlice:
         return TensorSlice(self._model, self._model.entry(name), self._framework, self._via)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -49,17 +50,39 @@ class Torch(Framework):
         paired = entry.dtype == "F4" and entry.shape[-1] % 2 == 0
         return _F4_PAIRS if paired else torch.uint8, packed_shape(entry)
 
-    def empty(self, entry: Entry) -> tuple[Any, int]:
-        dtype, shape = self.layout(entry)
+    def _allocate(self, entries: Sequence[Entry]) -> list[torch.Tensor]:
+        # empty_like has less to parse than empty, which shows with many small tensors.
+        firsts: dict[tuple[str, tuple[int, ...]], torch.Tensor] = {}
+        tensors = []
+        for entry in entries:
+            first = firsts.get((entry.dtype, entry.shape))
+            if first is not None:
+                tensors.append(torch.empty_like(first))
+                continue
+            dtype, shape = self.layout(entry)
+            # Deterministic mode fills new tensors, and cannot fill F4.
+            storable = torch.uint8 if dtype == _F4_PAIRS else dtype
+            tensor = torch.empty(shape, dtype=storable, device=self._device)
+            if storable == dtype:
+                firsts[entry.dtype, entry.shape] = tensor
+            tensors.append(tensor if storable == dtype else tensor.view(dtype))
+        return tensors
+
+    def empty(self, entries: Sequence[Entry]) -> tuple[list[Any], list[int]]:
         try:
-            tensor = torch.empty(shape, dtype=dtype, device=self._device)
-        except torch.cuda.OutOfMemoryError:
-            raise MemoryError from None
-        address = tensor.data_ptr()
-        # On small pages, the faults cost more than the copy. NumPy does this by itself.
-        if entry.size >= _HUGE_PAGES_FROM and not self._on_gpu:
-            _native.prefer_huge_pages(address, entry.size)
-        return tensor, address
+            tensors = self._allocate(entries)
+        except RuntimeError as error:
+            # The host allocator's failure has no class of its own.
+            if isinstance(error, torch.cuda.OutOfMemoryError) or "can't allocate" in str(error):
+                raise MemoryError from None
+            raise
+        addresses = list(map(torch.Tensor.data_ptr, tensors))
+        if not self._on_gpu:
+            # On small pages, the faults cost more than the copy. NumPy does this by itself.
+            for entry, address in zip(entries, addresses, strict=True):
+                if entry.size >= _HUGE_PAGES_FROM:
+                    _native.prefer_huge_pages(address, entry.size)
+        return tensors, addresses
 
     def stream(self) -> int:
         # The allocator may hand out a block that earlier work on this stream is still using.
@@ -74,7 +97,7 @@ class Torch(Framework):
         return free + cached
 
     def copy(self, target: Any, source: Any) -> None:
-        with torch.no_grad():
+        with torch.inference_mode(target.is_inference()), torch.no_grad():
             target.copy_(source)
 
     def mark_written(self, tensor: Any) -> None:

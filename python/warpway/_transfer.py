@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from . import _native
@@ -38,11 +38,13 @@ class Transfer:
         self._via = via
         self._report = _native.new_report()
 
-    def fill(self, framework: Framework, targets: Iterable[tuple[Entry, int]]) -> None:
+    def fill(self, framework: Framework, entries: Sequence[Entry], addresses: list[int]) -> None:
         """Writes each tensor to its address, and returns when all have arrived."""
-        words = array("Q")
-        for entry, address in targets:
-            words.extend((entry.number, address, entry.offset, entry.size))
+        words = array("Q", bytes(32 * len(entries)))
+        words[0::4] = array("Q", [entry.number for entry in entries])
+        words[1::4] = array("Q", addresses)
+        words[2::4] = array("Q", [entry.offset for entry in entries])
+        words[3::4] = array("Q", [entry.size for entry in entries])
         remember(self._report)
         _native.load(
             _context(framework.device),
@@ -62,14 +64,15 @@ class Transfer:
             if room is not None and needed > room:
                 raise self._no_room(framework, needed)
         try:
-            created = [framework.empty(entry) for entry in entries]
+            created = framework.empty(entries)
         except MemoryError:
             created = None
         # Outside the handler, whose traceback may still hold the tensors made so far.
         if created is None:
             raise self._no_room(framework, needed)
-        self.fill(framework, zip(entries, (address for _, address in created), strict=True))
-        return [tensor for tensor, _ in created]
+        tensors, addresses = created
+        self.fill(framework, entries, addresses)
+        return tensors
 
     def _no_room(self, framework: Framework, needed: int) -> OutOfMemoryError:
         free = _native.available(_context(framework.device))

@@ -1,5 +1,11 @@
 """Every failure is a WarpwayError, and also the built-in exception that one would expect."""
 
+import contextlib
+import errno
+import functools
+import sys
+from collections.abc import Iterator
+
 
 class WarpwayError(Exception):
     native: int = 0
@@ -24,6 +30,10 @@ class MissingTensorError(WarpwayError, KeyError):
 
 class ReadError(WarpwayError, OSError):
     """The system refused, or a read failed."""
+
+
+class AccessError(ReadError, PermissionError):
+    """The file may not be read."""
 
 
 class FormatError(WarpwayError, ValueError):
@@ -70,6 +80,26 @@ _BY_STATUS: dict[int, type[WarpwayError]] = {
 
 def from_status(status: int, message: str, native: int) -> WarpwayError:
     """The exception for a `ww_status` of the C library."""
-    error = _BY_STATUS.get(status, WarpwayError)(message)
+    kind = _BY_STATUS.get(status, WarpwayError)
+    error = (AccessError if kind is ReadError and native == errno.EACCES else kind)(message)
     error.native = native
+    if isinstance(error, OSError) and native:
+        error.errno = native
     return error
+
+
+@functools.cache
+def _with_base(kind: type[WarpwayError], base: type[Exception]) -> type[WarpwayError]:
+    return type(kind.__name__, (kind, base), {"__reduce__": lambda self: (kind, self.args)})
+
+
+@contextlib.contextmanager
+def like_safetensors() -> Iterator[None]:
+    """Lets callers of the drop-ins go on catching `safetensors.SafetensorError`."""
+    try:
+        yield
+    except (FormatError, InvalidArgumentError, MissingTensorError) as error:
+        base = getattr(sys.modules.get("safetensors"), "SafetensorError", None)
+        if base is None or isinstance(error, base):
+            raise
+        raise _with_base(type(error), base)(*error.args) from None

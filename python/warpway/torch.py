@@ -6,10 +6,12 @@ import torch
 
 from ._load import load
 from ._model import Paths
+from .errors import like_safetensors
 
 __all__ = ["load_file"]
 
 
+@like_safetensors()
 def load_file(
     filename: Paths,
     device: str | int | torch.device | None = "cpu",

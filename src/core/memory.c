@@ -3,12 +3,10 @@
 
 #include "base/numbers.h"
 
-#include <errno.h>
 #include <isa-l/crc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/sysinfo.h>
 #include <warpway/memory.h>
 #include <warpway/text.h>
 
@@ -60,20 +58,11 @@ void ww_memory_free(ww_context *context, void *memory) {
     }
 }
 
-/* Not MemAvailable, which leaves out caches that would give way (ZFS's, for one). */
-static ww_status host_capacity(uint64_t *size) {
-    struct sysinfo system;
-    if (sysinfo(&system) != 0) {
-        return ww_fail_system(errno, "host memory", "be measured");
-    }
-    *size = (system.totalram + system.totalswap) * system.mem_unit;
-    return WW_OK;
-}
-
 ww_status ww_memory_available(uint64_t *size, ww_context *context) {
     WW_REQUIRE(size);
     WW_TRY(ww_context_enter(context));
-    ww_status status = context->gpu ? ww_gpu_available(size) : host_capacity(size);
+    *size = context->gpu ? 0 : ww_host_capacity("");
+    ww_status status = context->gpu ? ww_gpu_available(size) : WW_OK;
     ww_context_leave(context);
     return status;
 }

@@ -1,6 +1,7 @@
 /* Decides which files in a folder make up its model. */
 #include "model/model.h"
 
+#include "base/numbers.h"
 #include "base/text.h"
 
 #include <ctype.h>
@@ -94,7 +95,26 @@ static ww_status check_next_shard(const listing *list, const char *name) {
                    list->folder, name, sibling);
 }
 
-/* Beside variants such as "model.fp16.safetensors.index.json", the plain name is the model. */
+/* Whether this is "model.fp16.safetensors", or such a variant's shard or index, while the folder
+ * has the plain model too. */
+static bool is_spare_variant(const listing *list, const char *name) {
+    static const char *const variants[] = {".fp16", ".bf16", ".fp32", ".ema", ".non_ema"};
+    for (size_t i = 0; i < WW_COUNT(variants); i++) {
+        const char *mark = strstr(name, variants[i]);
+        if (!mark || !strchr(".-", mark[strlen(variants[i])])) {
+            continue;
+        }
+        char plain[2 * NAME_MAX];
+        int length =
+            snprintf(plain, sizeof plain, "%.*s.safetensors.index.json", (int)(mark - name), name);
+        bool indexed = holds(list, plain);
+        plain[(size_t)length - strlen(".index.json")] = '\0';
+        return indexed || holds(list, plain);
+    }
+    return false;
+}
+
+/* The usual name wins over any other index. */
 static ww_status find_index(const char **index, const listing *list) {
     *index = "model.safetensors.index.json";
     if (holds(list, *index)) {
@@ -103,7 +123,7 @@ static ww_status find_index(const char **index, const listing *list) {
     *index = NULL;
     for (size_t i = 0; i < list->count; i++) {
         const char *name = list->entries[i]->d_name;
-        if (!ww_text_ends_with(name, ".safetensors.index.json")) {
+        if (!ww_text_ends_with(name, ".safetensors.index.json") || is_spare_variant(list, name)) {
             continue;
         }
         if (*index) {
@@ -122,19 +142,22 @@ static ww_status choose(ww_path_list *paths, ww_arena *arena, const listing *lis
         return add(paths, arena, list, index);
     }
     bool pickles = false;
+    bool folders = false;
     for (size_t i = 0; i < list->count; i++) {
         const char *name = list->entries[i]->d_name;
         pickles |= ww_text_ends_with(name, ".bin") || ww_text_ends_with(name, ".pt") ||
                    ww_text_ends_with(name, ".pth");
-        if (ww_text_ends_with(name, ".safetensors")) {
+        folders |= list->entries[i]->d_type == DT_DIR;
+        if (ww_text_ends_with(name, ".safetensors") && !is_spare_variant(list, name)) {
             WW_TRY(check_next_shard(list, name));
             WW_TRY(add(paths, arena, list, name));
         }
     }
     if (paths->count == 0) {
-        return ww_fail(WW_ERR_NOT_FOUND, "%s: has no *.safetensors file and no shard index%s",
+        return ww_fail(WW_ERR_NOT_FOUND, "%s: has no *.safetensors file and no shard index%s%s",
                        list->folder,
-                       pickles ? "; its weights look like pickles, so convert them first" : "");
+                       pickles ? "; its weights look like pickles, so convert them first" : "",
+                       folders ? "; if the model is in a subfolder, name that" : "");
     }
     return WW_OK;
 }

@@ -81,7 +81,8 @@ static ww_status read_range(ww_transfer *transfer, const ww_chunk *chunk, char *
     return WW_OK;
 }
 
-static ww_status carry(ww_transfer *transfer, ww_lane *lane, ww_chunk *chunk) {
+static ww_status carry(ww_transfer *transfer, ww_lane *lane, ww_lane *other, ww_chunk *chunk) {
+    (void)other;
     ww_path path =
         uses_dma(transfer, ww_chunk_file(chunk)) ? WW_PATH_CUFILE : WW_PATH_CUFILE_COMPAT;
     if (chunk->count <= FEW_PIECES) {

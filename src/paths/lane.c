@@ -65,7 +65,16 @@ ww_status ww_lane_send(ww_transfer *transfer, ww_lane *lane, ww_chunk *chunk, ww
     return recorded;
 }
 
+ww_status ww_lane_send_held(ww_transfer *transfer, ww_lane *lane) {
+    ww_chunk *chunk = lane->held;
+    lane->held = NULL;
+    return chunk
+               ? ww_lane_send(transfer, lane, chunk, ww_slot_source(lane->slot, 0), WW_PATH_STAGED)
+               : WW_OK;
+}
+
 ww_status ww_lane_settle(ww_transfer *transfer, ww_lane *lane) {
+    WW_TRY(ww_lane_send_held(transfer, lane));
     ww_chunk *chunk = lane->chunk;
     lane->chunk = NULL;
     ww_status status = chunk ? ww_gpu_event_wait(transfer->gpu, lane->slot->sent) : WW_OK;
@@ -121,14 +130,14 @@ static ww_status next_lane(ww_lane **lane, ww_transfer *transfer, ww_lane lanes[
     return ww_lane_settle(transfer, *lane);
 }
 
-ww_status ww_lanes_run(ww_turn *turn, ww_status (*carry)(ww_transfer *, ww_lane *, ww_chunk *)) {
+ww_status ww_lanes_run(ww_turn *turn, ww_carry_fn *carry) {
     ww_lane lanes[2] = {0};
     ww_lane *lane = lanes;
     ww_status status = WW_OK;
     for (ww_chunk *chunk = NULL; status == WW_OK && (chunk = ww_turn_next(turn));) {
         status = next_lane(&lane, turn->transfer, lanes);
         if (status == WW_OK) {
-            status = carry(turn->transfer, lane, chunk);
+            status = carry(turn->transfer, lane, &lanes[lane == lanes], chunk);
         }
     }
     return ww_lanes_close(turn->transfer, lanes, WW_COUNT(lanes), status);

@@ -49,7 +49,8 @@ static ww_status copy_to_host(const ww_chunk *chunk, char *source) {
     return ww_chunk_check_size(chunk);
 }
 
-static ww_status carry(ww_transfer *transfer, ww_lane *lane, ww_chunk *chunk) {
+static ww_status carry(ww_transfer *transfer, ww_lane *lane, ww_lane *other, ww_chunk *chunk) {
+    (void)other;
     const ww_file *file = ww_chunk_file(chunk);
     const ww_mapping *mapping = chunk->pinned ? &file->pin : &lane->mapping;
     if (!chunk->pinned) {

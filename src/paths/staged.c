@@ -16,7 +16,7 @@ static ww_status read_range(const ww_chunk *chunk, char *buffer, uint64_t offset
     return got == size ? WW_OK : ww_chunk_fail(chunk, offset + got, error, strerror(error));
 }
 
-static ww_status carry(ww_transfer *transfer, ww_lane *lane, ww_chunk *chunk) {
+static ww_status carry(ww_transfer *transfer, ww_lane *lane, ww_lane *other, ww_chunk *chunk) {
     if (!transfer->gpu && (chunk->count - 1) * WORTH_OWN_READ < chunk->size) {
         for (uint32_t i = 0; i < chunk->count; i++) {
             ww_segment piece = ww_chunk_piece(chunk, i);
@@ -26,8 +26,15 @@ static ww_status carry(ww_transfer *transfer, ww_lane *lane, ww_chunk *chunk) {
         return WW_OK;
     }
     WW_TRY(ww_lane_take_slot(transfer, lane));
-    WW_TRY(read_range(chunk, lane->slot->host, chunk->offset, chunk->size));
-    return ww_lane_send(transfer, lane, chunk, ww_slot_source(lane->slot, 0), WW_PATH_STAGED);
+    /* DMA out of a core's own cache slows that core's copying. So the other slot is sent only once
+     * most of this one has been read, which has pushed it out to the shared cache. */
+    uint64_t most = ww_round_down(chunk->size - (chunk->size / 4), 64 * WW_KIB);
+    char *slot = lane->slot->host;
+    WW_TRY(read_range(chunk, slot, chunk->offset, most));
+    WW_TRY(ww_lane_send_held(transfer, other));
+    WW_TRY(read_range(chunk, slot + most, chunk->offset + most, chunk->size - most));
+    lane->held = chunk;
+    return transfer->gpu ? WW_OK : ww_lane_send_held(transfer, lane);
 }
 
 static ww_status run(ww_turn *turn) {

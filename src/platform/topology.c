@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #define HUGE_PAGE (2 * WW_MIB)
@@ -53,11 +54,18 @@ static uint64_t group_quota(const char *folder, bool version_2) {
     return quota > 0 && period > 0 ? (uint64_t)((quota + period - 1) / period) : UINT_MAX;
 }
 
-/* The tightest quota from the process's own control group up to the top one. */
-static uint64_t cpu_quota(const char *root) {
+static uint64_t group_memory(const char *folder, bool version_2) {
+    char text[TEXT_SIZE];
+    uint64_t limit = strtoull(
+        read_text(text, folder, version_2 ? "memory.max" : "memory.limit_in_bytes"), NULL, 10);
+    return limit > 0 ? limit : UINT64_MAX;
+}
+
+/* The least of a limit, from the process's own control group up to the top one. */
+static uint64_t tightest(const char *root, uint64_t (*limit_of)(const char *, bool)) {
     char text[TEXT_SIZE];
     char *lines = read_text(text, root, "proc/self/cgroup");
-    uint64_t quota = UINT_MAX;
+    uint64_t least = UINT64_MAX;
     while (lines) {
         char *group = strsep(&lines, "\n");
         strsep(&group, ":");
@@ -71,10 +79,17 @@ static uint64_t cpu_quota(const char *root) {
         snprintf(folder + top, sizeof folder - top, "%s/", group);
         for (char *slash = NULL; (slash = strrchr(folder + top, '/'));) {
             *slash = '\0';
-            quota = ww_min(quota, group_quota(folder, !*controllers));
+            least = ww_min(least, limit_of(folder, !*controllers));
         }
     }
-    return quota;
+    return least;
+}
+
+uint64_t ww_host_capacity(const char *root) {
+    struct sysinfo system = {0};
+    sysinfo(&system);
+    return ww_min(system.totalram * system.mem_unit, tightest(root, group_memory)) +
+           (system.totalswap * system.mem_unit);
 }
 
 static void move_near_gpu(ww_placement *placement, const char *root, const char *pci_address) {
@@ -103,7 +118,7 @@ ww_placement ww_placement_find(const char *root, const cpu_set_t *allowed,
     }
     long count = CPU_COUNT(&placement.cpus);
     count = count > 0 ? count : sysconf(_SC_NPROCESSORS_ONLN);
-    placement.cpu_count = (unsigned)ww_min((uint64_t)count, cpu_quota(root));
+    placement.cpu_count = (unsigned)ww_min((uint64_t)count, tightest(root, group_quota));
     return placement;
 }
 

@@ -151,6 +151,11 @@ static void workers_sit_near_the_gpu_within_the_allowance(void **state) {
     put("sys/fs/cgroup/pod/cpu.max", "250000 100000\n");
     assert_int_equal(place(0, 27, NULL).cpu_count, 3);
 
+    put("sys/fs/cgroup/pod/memory.max", "1000\n");
+    uint64_t capacity = ww_host_capacity(".");
+    put("sys/fs/cgroup/pod/container/memory.max", "900\n");
+    assert_int_equal(capacity - ww_host_capacity("."), 100);
+
     /* Version 1 in a container, which sees its own group at the top. */
     put("proc/self/cgroup", "5:memory:/docker/x\n4:cpu,cpuacct:/docker/x\n");
     put("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "500000\n");

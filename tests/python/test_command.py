@@ -1,3 +1,4 @@
+import mmap
 import os
 import pty
 import subprocess
@@ -109,3 +110,14 @@ def test_bench_load_verifies_and_cleans_up(folder, command, device, shape):
     assert [(row["cache"], len(row["seconds"])) for row in staged] == [("cached", 2), ("cold", 2)]
     assert staged[0]["paths"] == {"staged": result["bytes"]}
     assert not list(folder.iterdir())
+
+
+def test_bench_load_does_not_call_a_cached_model_cold(folder, command):
+    write(folder / "m.safetensors", {"x": ("U8", [16 << 20])})
+    with (
+        open(folder / "m.safetensors", "rb") as file,
+        mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ),
+    ):
+        assert "stays in the page cache" in command.error(
+            "bench", "load", folder, "--cache", "cold"
+        )

@@ -1,8 +1,11 @@
 """The drop-ins, and files from elsewhere, against the safetensors package."""
 
+import errno
 import os
+import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors
 import safetensors.torch
@@ -64,8 +67,31 @@ def test_a_slice_reads_only_its_rows(folder):
     rows = warpway.safe_open(folder, "pt").get_slice("t")
     assert rows[10:12].shape == (2, 50)
     assert warpway.last_report().paths == {"staged": 100}
+    assert rows[np.int64(3)].shape == (50,)
+    assert warpway.last_report().paths == {"staged": 50}
     with pytest.raises(IndexError, match="has 100 rows"):
         rows[100]
+
+
+def test_packed_tensors_are_sliced_by_rows_only(folder):
+    expected = write(folder / "m.safetensors", {"t": ("F4", [3, 8])})["t"]
+    packed = warpway.safe_open(folder, "pt").get_slice("t")
+    assert (raw(packed[1:]), raw(packed[:, :])) == (expected[4:], expected)
+    with pytest.raises(ValueError, match="only whole rows"):
+        packed[:, :4]
+
+
+def test_handlers_for_safetensors_errors_still_work(folder):
+    write(folder / "m.safetensors", {"t": ("U8", [1])})
+    with pytest.raises(safetensors.SafetensorError, match="no tensor is named"):
+        warpway.safe_open(folder, "pt").get_tensor("u")
+    os.truncate(folder / "m.safetensors", 20)
+    with pytest.raises(safetensors.SafetensorError, match="download complete") as raised:
+        warpway.torch.load_file(folder / "m.safetensors")
+    assert isinstance(pickle.loads(pickle.dumps(raised.value)), warpway.errors.TruncatedError)
+    with pytest.raises(FileNotFoundError) as missing:
+        warpway.torch.load_file(folder / "absent")
+    assert missing.value.errno == errno.ENOENT
 
 
 def test_public_samples(device, command):

@@ -63,6 +63,8 @@ def test_jax(folder, device):
     assert str(loaded["I64"].dtype) == "int64"
     assert raw(loaded["I32"] + 0) == expected["I32"]
     assert not jax.numpy.zeros((), "float32")
+    traced = jax.jit(lambda: warpway.load(folder / "m.safetensors", device, "jax")["I32"])
+    assert raw(traced()) == expected["I32"]
 
 
 @pytest.mark.parametrize("padding", range(16))
@@ -127,6 +129,16 @@ def test_the_index_decides(folder, mark):
     for path in (folder, index):
         assert raws(warpway.load(path, "cpu")) == first | second
         assert warpway.last_report().paths == {"staged": 62}
+
+
+def test_variants_beside_the_plain_model_are_left_out(folder):
+    half = write(folder / "unet.fp16.safetensors", {"x": ("F16", [5])})
+    assert raws(warpway.load(folder, "cpu")) == half
+    plain = write(folder / "unet.safetensors", {"x": ("F32", [5])})
+    write(folder / "unet.bf16-00001-of-00002.safetensors", {"x": ("BF16", [5])})
+    index = write_index(folder, {"x": "unet.fp16.safetensors"})
+    index.rename(folder / "unet.fp16.safetensors.index.json")
+    assert raws(warpway.load(folder, "cpu")) == plain
 
 
 def test_shards_may_be_links_as_in_a_hub_cache(folder):

@@ -85,3 +85,47 @@ def test_autograd_learns_of_the_write(folder):
     warpway.load_into({"w": weight}, folder)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+def test_names_can_be_mapped(folder):
+    expected = write(folder / "m.safetensors", dict.fromkeys(["a", "mask"], ("U8", [9])))
+    targets = {"model.a": np.zeros(9, np.uint8)}
+    with pytest.raises(ValueError, match="no name matches"):
+        warpway.load_into(targets, folder, strict=False)
+    with pytest.raises(ValueError, match="for two tensors"):
+        warpway.load_into(targets, folder, rename=lambda name: "model.a")
+    assert warpway.load_into(targets, folder, rename={"a": "model.a"}.get) == ([], [])
+    assert targets["model.a"].tobytes() == expected["a"]
+
+
+class Stateful(torch.nn.Module):
+    """Its state dict holds copies, so writing those in place would change nothing."""
+
+    def __init__(self, value):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.full([3], value))
+        self.step = value
+        self.register_state_dict_post_hook(
+            lambda _, state, *rest: state.update(weight=state["weight"].half())
+        )
+
+    def get_extra_state(self):
+        return torch.tensor(self.step)
+
+    def set_extra_state(self, state):
+        self.step = float(state)
+
+
+def test_a_state_dict_of_copies_reaches_the_module(folder):
+    safetensors.torch.save_file(Stateful(7.0).state_dict(), folder / "m.safetensors")
+    target = Stateful(0.0)
+    warpway.load_into(target, folder)
+    assert (target.weight.tolist(), target.step) == ([7, 7, 7], 7)
+
+
+def test_inference_tensors(folder):
+    expected = write(folder / "m.safetensors", dict.fromkeys("ab", ("I32", [2, 3])))
+    with torch.inference_mode():
+        targets = {"a": torch.zeros(2, 3).int(), "b": torch.zeros(3, 2).int().T}
+    warpway.load_into(targets, folder)
+    assert raws(targets) == expected
