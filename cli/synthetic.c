@@ -169,8 +169,9 @@ void synthetic_remove(const char *folder) {
     if (!listing) {
         return;
     }
-    for (const struct dirent *entry = NULL; (entry = readdir(listing));) {
-        unlinkat(dirfd(listing), entry->d_name, 0);
+    int descriptor = dirfd(listing);
+    for (const struct dirent *entry = NULL; descriptor >= 0 && (entry = readdir(listing));) {
+        unlinkat(descriptor, entry->d_name, 0);
     }
     closedir(listing);
     rmdir(folder);

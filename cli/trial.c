@@ -101,25 +101,25 @@ static ww_status verify(trial *self, const subject *model, const ww_weights *wei
     if (count == 0) {
         return WW_OK;
     }
-    char *end = (char *)ww_weights_data(weights, count - 1) +
-                ww_model_tensor(model->model, count - 1)->bytes;
-    char *window = NULL;
-    uint64_t window_size = 0;
+    char *start = ww_weights_data(weights, 0);
+    uint64_t end = (uint64_t)((char *)ww_weights_data(weights, count - 1) - start) +
+                   ww_model_tensor(model->model, count - 1)->bytes;
+    uint64_t window = 0;
+    uint64_t window_end = 0;
     for (size_t i = 0; i < count; i++) {
-        char *at = ww_weights_data(weights, i);
-        char *tensor_end = at + ww_model_tensor(model->model, i)->bytes;
+        uint64_t at = (uint64_t)((char *)ww_weights_data(weights, i) - start);
+        uint64_t tensor_end = at + ww_model_tensor(model->model, i)->bytes;
         uint32_t state = UINT32_MAX;
         while (at < tensor_end) {
-            if (!window || at >= window + window_size) {
+            if (at >= window_end) {
                 window = at;
-                window_size = least((uint64_t)(end - at), sizeof scratch);
-                if (ww_memory_copy(model->context, scratch, window, window_size) != WW_OK ||
-                    ww_memory_copy(model->context, window, zeros, window_size) != WW_OK) {
+                window_end = least(end, at + sizeof scratch);
+                if (ww_memory_copy(model->context, scratch, start + at, window_end - at) != WW_OK ||
+                    ww_memory_copy(model->context, start + at, zeros, window_end - at) != WW_OK) {
                     return WW_ERR_GPU;
                 }
             }
-            uint64_t step =
-                least((uint64_t)(tensor_end - at), (uint64_t)(window + window_size - at));
+            uint64_t step = least(tensor_end, window_end) - at;
             state = crc32_iscsi(scratch + (at - window), (int)step, state);
             at += step;
         }

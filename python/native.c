@@ -279,7 +279,8 @@ static PyMethodDef functions[] = {
 static PyModuleDef definition = {
     .m_base = PyModuleDef_HEAD_INIT, .m_name = "warpway._native", .m_methods = functions};
 
-PyMODINIT_FUNC PyInit__native(void) { // NOLINT(bugprone-reserved-identifier)
+// NOLINTNEXTLINE(bugprone-reserved-identifier,misc-use-internal-linkage)
+PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module && PyModule_AddStringConstant(module, "VERSION", ww_version()) != 0) {
         Py_CLEAR(module);

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import functools
 import sys
 from collections.abc import Iterator
 
@@ -88,7 +87,6 @@ def from_status(status: int, message: str, native: int) -> WarpwayError:
     return error
 
 
-@functools.cache
 def _with_base(kind: type[WarpwayError], base: type[Exception]) -> type[WarpwayError]:
     return type(kind.__name__, (kind, base), {"__reduce__": lambda self: (kind, self.args)})
 

@@ -118,7 +118,8 @@ static ww_status parse_device(int *device, const char *name) {
         *device = WW_DEVICE_AUTO;
     } else if (strcmp(name, "cpu") == 0) {
         *device = WW_DEVICE_CPU;
-    } else if (strcmp(name, "cuda") == 0 || (digits > 0 && digits < 5 && !ordinal[digits])) {
+    } else if (strcmp(name, "cuda") == 0 ||
+               (digits > 0 && digits < 5 && digits == strlen(ordinal))) {
         *device = (int)strtol(ordinal, NULL, 10);
     } else {
         return ww_fail(WW_ERR_INVALID, WW_QUOTED " is not a device; choose cpu, cuda or cuda:N",

@@ -159,7 +159,7 @@ static ww_status assemble(ww_model *model, const char *const *paths, size_t coun
     }
     const ww_tensor *const *repeat = NULL;
     model->by_name = ww_tensors_by_name(&repeat, model->tensors.items, model->tensors.count);
-    if (repeat) {
+    if (repeat && model->files.items) {
         return ww_fail(WW_ERR_FORMAT,
                        "tensor " WW_QUOTED " is in both %s and %s; name the files to load, or a "
                        "shard index that lists it once",

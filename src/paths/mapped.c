@@ -24,7 +24,7 @@ static uint64_t workers(const ww_transfer *transfer) {
 }
 
 /* The kernel does this copy, so that a file that has shrunk gives EFAULT and not SIGBUS. */
-static ww_status copy_to_host(const ww_chunk *chunk, char *source) {
+static ww_status copy_to_host(const ww_chunk *chunk, const char *source) {
     struct iovec to[256];
     struct iovec from[WW_COUNT(to)];
     for (uint32_t first = 0; first < chunk->count; first += WW_COUNT(to)) {
@@ -33,7 +33,7 @@ static ww_status copy_to_host(const ww_chunk *chunk, char *source) {
         for (uint32_t i = 0; i < count; i++) {
             ww_segment piece = ww_chunk_piece(chunk, first + i);
             to[i] = (struct iovec){piece.destination, piece.size};
-            from[i] = (struct iovec){source + (piece.offset - chunk->offset), piece.size};
+            from[i] = (struct iovec){(char *)source + (piece.offset - chunk->offset), piece.size};
             wanted += (ssize_t)piece.size;
         }
         ssize_t copied = process_vm_readv(gettid(), to, count, from, count, 0);

@@ -22,7 +22,8 @@ static char *read_text(char text[TEXT_SIZE], const char *folder, const char *nam
     char path[2 * PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", folder, name);
     FILE *file = fopen(path, "re");
-    text[file ? fread(text, 1, TEXT_SIZE - 1, file) : 0] = '\0';
+    size_t size = file ? fread(text, 1, TEXT_SIZE - 1, file) : 0;
+    text[size] = '\0'; // NOLINT(clang-analyzer-security.ArrayBound): fread stops at its count
     if (file) {
         fclose(file);
     }

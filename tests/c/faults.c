@@ -15,7 +15,7 @@
 #include <cuda.h>
 #endif
 
-// NOLINTBEGIN(bugprone-reserved-identifier,misc-use-internal-linkage)
+// NOLINTBEGIN(bugprone-reserved-identifier,misc-use-internal-linkage,readability-redundant-*)
 #define WRAP(result, name, ...)                                                                    \
     result __real_##name(__VA_ARGS__);                                                             \
     result __wrap_##name(__VA_ARGS__)
@@ -191,4 +191,4 @@ WRAP(void *, dlsym, void *library, const char *name) {
     return symbol;
 }
 
-// NOLINTEND(bugprone-reserved-identifier,misc-use-internal-linkage)
+// NOLINTEND(bugprone-reserved-identifier,misc-use-internal-linkage,readability-redundant-*)

@@ -182,9 +182,9 @@ ww_endpoint open_pattern(const rig *self, const char *path, uint64_t size) {
 
 void evict(const char *path, uint64_t offset, uint64_t size) {
     int descriptor = open(path, O_RDONLY);
-    assert_int_equal(fdatasync(descriptor), 0);
-    assert_int_equal(posix_fadvise(descriptor, (off_t)offset, (off_t)size, POSIX_FADV_DONTNEED), 0);
-    close(descriptor);
+    assert_true(descriptor >= 0 && fdatasync(descriptor) == 0 &&
+                posix_fadvise(descriptor, (off_t)offset, (off_t)size, POSIX_FADV_DONTNEED) == 0 &&
+                close(descriptor) == 0);
 }
 
 buffer buffer_new(const rig *self, bool on_device, uint64_t size) {

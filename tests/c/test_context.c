@@ -187,6 +187,7 @@ static void small_pieces_arrive_without_the_kernel(void **state) {
     rig *self = *state;
     if (!fake) {
         skip();
+        return;
     }
     fake->no_kernels = true;
     rig_reopen(self, (ww_context_options){0});

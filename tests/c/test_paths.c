@@ -223,9 +223,9 @@ static void a_get_past_the_end_writes_nothing(void **state) {
 
 typedef struct caller {
     const rig *shared;
-    ww_endpoint file;
     buffer out;
     uint64_t random;
+    ww_endpoint file;
     int faults;
 } caller;
 
@@ -251,7 +251,7 @@ static void check_threads(rig *self, uint64_t staging_size) {
     caller callers[8];
     pthread_t threads[COUNT(callers)];
     for (size_t i = 0; i < COUNT(callers); i++) {
-        callers[i] = (caller){self, file, destination(self, 6 * MIB), 1000 * i, 0};
+        callers[i] = (caller){self, destination(self, 6 * MIB), 1000 * i, file, 0};
         assert_int_equal(pthread_create(&threads[i], NULL, call_repeatedly, &callers[i]), 0);
     }
     int faults = 0;
@@ -298,8 +298,7 @@ static void registered_buffers_and_pinned_files_are_reused(void **state) {
 
 static void a_pinned_file_that_is_rewritten_gives_its_new_bytes(void **state) {
     rig *self = *state;
-    FILE *zeros = fopen("data", "w");
-    assert_true(zeros && ftruncate(fileno(zeros), FILE_SIZE) == 0 && fclose(zeros) == 0);
+    write_pattern("data", FILE_SIZE - 1, 1);
     ww_endpoint file = 0;
     assert_ok(ww_file_open(&file, self->context, "data"));
     assert_ok(ww_file_pin(self->context, file));

@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
-// NOLINTBEGIN(misc-unused-parameters)
+// NOLINTBEGIN(misc-unused-parameters,readability-non-const-parameter)
 
 #define INSIST(condition)                                                                          \
     do {                                                                                           \
@@ -322,4 +322,4 @@ CUresult cuEventQuery(CUevent hEvent) {
     return leave(result);
 }
 
-// NOLINTEND(misc-unused-parameters)
+// NOLINTEND(misc-unused-parameters,readability-non-const-parameter)
