@@ -36,10 +36,10 @@ def version_of(loader: str) -> str:
 
 
 def bench_from_c(programs: Path, model: Path, scenario: str) -> dict[str, Any]:
-    """The ceilings, and Warpway without Python; on every path when the model is cached."""
+    """The ceilings, and Warpway without Python."""
     command = [str(programs / "warpway"), "bench", "load", str(model), "--json", "--device", "cuda"]
-    command += ["--cache", "cold" if scenario == "cold" else "cached"]
-    command += [] if scenario == "cached" else ["--via", "auto"]
+    command += ["--via", "auto"]
+    command += ["--cache", "cold"] if scenario == "cold" else ["--cache", "cached", "--repeat", "7"]
     result: dict[str, Any] = json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)
     if "error" in result:
         sys.exit(1)

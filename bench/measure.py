@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 import torch
 from loaders import DEVICE, PACKAGES, Setting, Tensors
 
-MOST_LOADS = 8
+MOST_LOADS = 6
 # Slow loaders repeat once only, which keeps a whole comparison to a few minutes.
 REPEAT_SECONDS = 1.5
 DEADLINE_SECONDS = 60

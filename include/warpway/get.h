@@ -47,7 +47,8 @@ typedef struct ww_get_options {
  * GPU. On success the bytes are visible to every thread and stream.
  *
  * On failure the destination holds unspecified bytes and is not written again, with one exception:
- * after a WW_ERR_TIMEOUT that says the GPU is stuck, copies that it has accepted may still land. */
+ * after an error that says the GPU is stuck, copies that it has accepted may still land.
+ * A read that hangs inside the kernel outlasts the timeout, except on the direct path. */
 WW_API ww_status ww_get(ww_context *context, void *destination, ww_address source, uint64_t size,
                         const ww_get_options *options);
 

@@ -12,12 +12,30 @@ static inline double ww_now(void) {
     return (double)now.tv_sec + ((double)now.tv_nsec * 1e-9);
 }
 
-/* Returns false once the deadline has passed. */
-static inline bool ww_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex,
-                                 double deadline) {
+/* The longest that any wait sleeps before it looks again. */
+#define WW_NAP_SECONDS 0.05
+
+/* Returns false if the nap ended without a signal. */
+static inline bool ww_nap(pthread_cond_t *condition, pthread_mutex_t *mutex) {
+    double deadline = ww_now() + WW_NAP_SECONDS;
     struct timespec until = {.tv_sec = (time_t)deadline};
     until.tv_nsec = (long)((deadline - (double)until.tv_sec) * 1e9);
     return pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &until) == 0;
+}
+
+/* Time spent in a wait. Start it zeroed. */
+typedef struct ww_wait {
+    double seconds;
+    double last_look;
+} ww_wait;
+
+/* A gap far longer than a nap means that the process was suspended, which is nobody's hang. */
+static inline double ww_waited(ww_wait *wait) {
+    double now = ww_now();
+    double gap = wait->last_look > 0 ? now - wait->last_look : 0;
+    wait->seconds += gap < 4 * WW_NAP_SECONDS ? gap : 4 * WW_NAP_SECONDS;
+    wait->last_look = now;
+    return wait->seconds;
 }
 
 #endif

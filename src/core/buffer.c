@@ -21,11 +21,11 @@ static ww_buffer *find_overlap(ww_context *context, const char *start, uint64_t 
 
 static ww_status prepare(ww_context *context, ww_buffer *buffer) {
     bool on_gpu = false;
-    WW_TRY(
-        ww_memory_locate(&on_gpu, &(ww_gpu_allocation){0}, context, buffer->start, buffer->size));
+    ww_gpu_allocation allocation = {0};
+    WW_TRY(ww_memory_locate(&on_gpu, &allocation, context, buffer->start, buffer->size));
     if (on_gpu) {
         buffer->state = WW_BUFFER_ON_GPU;
-    } else if (context->gpu) {
+    } else if (context->gpu && !allocation.pinned_host) {
         char *view = NULL;
         WW_TRY(ww_gpu_pin(&view, context->gpu, buffer->start, buffer->size, false));
         buffer->state = WW_BUFFER_PINNED;

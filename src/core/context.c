@@ -103,7 +103,9 @@ const char *ww_context_description(const ww_context *context) {
 }
 
 void ww_context_staging(uint64_t *host, uint64_t *gpu, ww_context *context) {
-    ww_staging_usage(host, gpu, &context->staging);
+    /* A forked child has none of it. */
+    ww_staging none = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    ww_staging_usage(host, gpu, context->owner == getpid() ? &context->staging : &none);
 }
 
 ww_status ww_context_check(const ww_context *context) {

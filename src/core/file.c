@@ -59,9 +59,7 @@ void ww_file_release(ww_file *file) {
         ww_cufile_close(file->cufile);
     }
     ww_mapping_close(&file->pin);
-    if (file->probe_ready) {
-        ww_cache_probe_close(&file->probe);
-    }
+    ww_cache_probe_close(file->probe);
     if (file->direct_descriptor >= 0) {
         close(file->direct_descriptor);
     }
@@ -98,25 +96,22 @@ int ww_file_read(uint64_t *got, const ww_file *file, void *buffer, uint64_t size
 }
 
 int ww_file_direct(ww_file *file) {
-    pthread_mutex_lock(&file->lock);
-    if (file->direct_descriptor < 0) {
-        file->direct_descriptor = ww_reopen(file->descriptor, O_DIRECT);
+    int none = -1;
+    int opened = file->direct_descriptor < 0 ? ww_reopen(file->descriptor, O_DIRECT) : -1;
+    if (opened >= 0 && !atomic_compare_exchange_strong(&file->direct_descriptor, &none, opened)) {
+        close(opened);
     }
-    int descriptor = file->direct_descriptor;
-    pthread_mutex_unlock(&file->lock);
-    return descriptor;
+    return file->direct_descriptor;
 }
 
 ww_residency ww_file_residency(ww_file *file, uint64_t offset, uint64_t size) {
-    if (!file->probe_ready) {
-        pthread_mutex_lock(&file->lock);
-        if (!file->probe_ready) {
-            ww_cache_probe_open(&file->probe, file->descriptor, (uint64_t)file->opened.st_size);
-            file->probe_ready = true;
-        }
-        pthread_mutex_unlock(&file->lock);
+    ww_cache_probe *none = NULL;
+    ww_cache_probe *opened =
+        file->probe ? NULL : ww_cache_probe_open(file->descriptor, (uint64_t)file->opened.st_size);
+    if (opened && !atomic_compare_exchange_strong(&file->probe, &none, opened)) {
+        ww_cache_probe_close(opened);
     }
-    return ww_cache_probe_sample(&file->probe, offset, size);
+    return file->probe ? ww_cache_probe_sample(file->probe, offset, size) : WW_RESIDENCY_UNKNOWN;
 }
 
 static ww_status populate(const ww_mapping *mapping) {
@@ -171,7 +166,8 @@ void ww_mapping_close(ww_mapping *mapping) {
 }
 
 bool ww_file_pin_holds(const ww_file *file, const struct stat *now) {
-    return file->pin_ready && ww_file_same_contents(&file->pinned, now);
+    return file->pin_ready && ww_file_same_contents(&file->pinned, now) &&
+           ww_file_stamp(&file->pinned) == ww_file_stamp(now);
 }
 
 static ww_status pin_locked(ww_file *file, ww_gpu *gpu) {

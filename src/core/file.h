@@ -27,11 +27,12 @@ typedef struct ww_file {
     struct stat opened;
     bool memory_file_system;
 
+    /* Set once, by whichever thread is first. A forked child uses these, so they take no lock. */
+    atomic_int direct_descriptor;
+    _Atomic(ww_cache_probe *) probe;
+
     /* Each field below is set once, under the lock. */
     pthread_mutex_t lock;
-    int direct_descriptor;
-    atomic_bool probe_ready;
-    ww_cache_probe probe;
     atomic_bool pin_ready;
     ww_mapping pin;
     struct stat pinned;
@@ -49,6 +50,12 @@ void ww_file_release(ww_file *file);
 
 ww_status ww_file_stat(struct stat *state, const ww_file *file);
 bool ww_file_same_contents(const struct stat *before, const struct stat *after);
+
+/* The time of any change, which unlike the modification time cannot be set back. A rename or chmod
+ * moves it too. */
+static inline int64_t ww_file_stamp(const struct stat *state) {
+    return (state->st_ctim.tv_sec * 1000000000) + state->st_ctim.tv_nsec;
+}
 
 /* Reads until `size` bytes, the end of the file or an error. Returns 0 or the errno. */
 int ww_file_read(uint64_t *got, const ww_file *file, void *buffer, uint64_t size, uint64_t offset);

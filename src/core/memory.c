@@ -104,6 +104,9 @@ ww_status ww_memory_copy(ww_context *context, void *destination, const void *sou
 static ww_status checksum(uint32_t *crc, ww_context *context, const char *memory, uint64_t size) {
     bool on_gpu = false;
     WW_TRY(ww_memory_locate(&on_gpu, &(ww_gpu_allocation){0}, context, memory, size));
+    if (context->gpu) {
+        WW_TRY(ww_gpu_stream_wait(context->gpu, NULL, NULL, NULL));
+    }
     ww_slot *slot = NULL;
     if (on_gpu) {
         WW_TRY(ww_staging_take(&slot, &context->staging, 0));

@@ -129,11 +129,12 @@ static ww_status grow(ww_staging *staging, uint64_t job_bytes) {
 }
 
 static ww_status take_locked(ww_slot **slot, ww_staging *staging, uint64_t job_bytes) {
-    double deadline = ww_now() + staging->timeout;
+    ww_wait wait = {0};
     while (!staging->idle) {
         if (staging->wanted > staging->made && staging->made < staging->limit) {
             WW_TRY(grow(staging, job_bytes));
-        } else if (!ww_wait_until(&staging->changed, &staging->lock, deadline)) {
+        } else if (!ww_nap(&staging->changed, &staging->lock) &&
+                   ww_waited(&wait) > staging->timeout) {
             return ww_fail(WW_ERR_TIMEOUT,
                            "no staging buffer came free in %g s (WARPWAY_TIMEOUT_MS); other "
                            "reads of this context have stalled",
@@ -185,6 +186,14 @@ void ww_staging_return(ww_staging *staging, ww_slot *slot) {
     slot->slab->idle++;
     list_idle(staging, slot);
     pthread_cond_signal(&staging->changed);
+    pthread_mutex_unlock(&staging->lock);
+}
+
+void ww_staging_abandon(ww_staging *staging) {
+    pthread_mutex_lock(&staging->lock);
+    staging->wanted--;
+    staging->made--;
+    pthread_cond_broadcast(&staging->changed);
     pthread_mutex_unlock(&staging->lock);
 }
 

@@ -54,9 +54,11 @@ ww_slot *ww_staging_take_spare(ww_staging *staging, uint64_t job_bytes);
 
 ww_status ww_staging_add_device(ww_staging *staging, ww_slot *slot);
 
-/* `slot` may be NULL. One that a drive may yet write is simply not returned, and its memory then
- * outlives the context. */
+/* `slot` may be NULL. */
 void ww_staging_return(ww_staging *staging, ww_slot *slot);
+
+/* Writes off a slot that a drive may yet write. Its memory is never reused or freed. */
+void ww_staging_abandon(ww_staging *staging);
 
 void ww_staging_usage(uint64_t *host, uint64_t *gpu, ww_staging *staging);
 

@@ -7,8 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define PROGRESS_SECONDS 0.05
-
 static uint64_t bytes_done(const ww_transfer *transfer) {
     uint64_t done = 0;
     for (size_t path = 0; path < WW_PATH_COUNT; path++) {
@@ -30,7 +28,7 @@ static void stop(ww_transfer *transfer) {
 static ww_status tell_progress(void *argument) {
     ww_transfer *transfer = argument;
     const ww_get_options *options = &transfer->options;
-    if (!options->progress || ww_now() - transfer->last_progress_call < PROGRESS_SECONDS) {
+    if (!options->progress || ww_now() - transfer->last_progress_call < WW_NAP_SECONDS) {
         return WW_OK;
     }
     transfer->last_progress_call = ww_now();
@@ -67,16 +65,15 @@ static bool run_job(ww_job *job) {
 /* Workers may be writing the destination, so this waits for them even when it has stopped them. */
 static void supervise(ww_transfer *transfer, ww_job *job) {
     double timeout = (double)transfer->context->settings.timeout_ms / 1000;
-    double last_advance = ww_now();
+    ww_wait silence = {0};
     uint64_t done = bytes_done(transfer);
-    while (!ww_workers_wait(&transfer->context->workers, job, ww_now() + PROGRESS_SECONDS,
-                            transfer->stopped)) {
+    while (!ww_workers_wait(&transfer->context->workers, job, transfer->stopped)) {
         if (bytes_done(transfer) > done) {
             done = bytes_done(transfer);
-            last_advance = ww_now();
+            silence = (ww_wait){0};
         }
         /* The margin lets a worker's own deadline, whose message says more, strike first. */
-        if (ww_now() - last_advance > timeout + (2 * PROGRESS_SECONDS)) {
+        if (ww_waited(&silence) > timeout + (3 * WW_NAP_SECONDS)) {
             ww_error_set(WW_ERR_TIMEOUT, 0,
                          "no data arrived for %g s (WARPWAY_TIMEOUT_MS); is the storage hung?",
                          timeout);

@@ -50,11 +50,13 @@ static void *work(void *argument) {
             continue;
         }
         job->running++;
+        workers->busy++;
         review_fairness(workers);
         pthread_mutex_unlock(&workers->lock);
         bool gave_way = job->run(job);
         pthread_mutex_lock(&workers->lock);
         job->running--;
+        workers->busy--;
         if (!gave_way) {
             unlist(workers, job);
         } else if (job->listed) {
@@ -71,10 +73,10 @@ static void *work(void *argument) {
 }
 
 static unsigned demand(const ww_workers *workers) {
-    unsigned total = 0;
+    unsigned total = workers->busy;
     const ww_job *job = NULL;
     TAILQ_FOREACH(job, &workers->jobs, link) {
-        total += job->limit;
+        total += job->limit - job->running;
     }
     return total;
 }
@@ -117,14 +119,15 @@ ww_status ww_workers_submit(ww_workers *workers, ww_job *job) {
     return WW_OK;
 }
 
-bool ww_workers_wait(ww_workers *workers, ww_job *job, double deadline, bool withdraw) {
+bool ww_workers_wait(ww_workers *workers, ww_job *job, bool withdraw) {
     pthread_mutex_lock(&workers->lock);
     if (withdraw) {
         unlist(workers, job);
     }
+    double deadline = ww_now() + WW_NAP_SECONDS;
     bool in_time = true;
     while ((job->listed || job->running > 0) && in_time) {
-        in_time = ww_wait_until(&workers->job_ended, &workers->lock, deadline);
+        in_time = ww_nap(&workers->job_ended, &workers->lock) && ww_now() < deadline;
     }
     bool ended = !job->listed && job->running == 0;
     pthread_mutex_unlock(&workers->lock);

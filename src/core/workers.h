@@ -29,6 +29,7 @@ typedef struct ww_workers {
     cpu_set_t cpus;
     unsigned limit;
     unsigned started;
+    unsigned busy;
     pthread_t threads[256];
 } ww_workers;
 
@@ -38,9 +39,9 @@ void ww_workers_close(ww_workers *workers);
 /* Starts threads as jobs need them. It fails only if there is none and none can be started. */
 ww_status ww_workers_submit(ww_workers *workers, ww_job *job);
 
-/* Returns true once the job has ended, or false at the deadline. With `withdraw`, workers that
+/* Returns true once the job has ended, or false after a nap. With `withdraw`, workers that
  * have not joined it yet no longer will. */
-bool ww_workers_wait(ww_workers *workers, ww_job *job, double deadline, bool withdraw);
+bool ww_workers_wait(ww_workers *workers, ww_job *job, bool withdraw);
 
 /* Whether some job has no worker. Jobs that have had a turn should then give way. */
 static inline bool ww_workers_wanted(const ww_workers *workers) {

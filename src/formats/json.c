@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <yajl/yajl_parse.h>
@@ -82,9 +83,45 @@ static ww_status outcome(const reader *self, yajl_handle parser, yajl_status par
     return WW_ERR_FORMAT;
 }
 
+/* Where the bytes seen so far end, within an escape such as \ud83d\ude00. */
+typedef struct escape {
+    unsigned length;
+    bool wants_low;
+    char first_digit;
+} escape;
+
+/* yajl turns half a surrogate pair into some other character, which would rename a tensor. */
+static bool surrogates_pair_up(escape *state, const unsigned char *text, size_t size) {
+    if (state->length == 0 && !state->wants_low && !memchr(text, '\\', size)) {
+        return true;
+    }
+    for (size_t i = 0; i < size; i++) {
+        char c = (char)tolower(text[i]);
+        if (state->length < 2 && c != "\\u"[state->length]) {
+            if (state->wants_low) {
+                return false;
+            }
+            state->length = 0;
+            continue;
+        }
+        state->length = (state->length + 1) % 4;
+        if (state->length == 3) {
+            state->first_digit = c;
+        } else if (state->length == 0) {
+            bool surrogate = state->first_digit == 'd' && c >= '8';
+            if (state->wants_low != (surrogate && c >= 'c')) {
+                return false;
+            }
+            state->wants_low = surrogate && c < 'c';
+        }
+    }
+    return true;
+}
+
 ww_status ww_json_read(const ww_input *input, uint64_t begin, uint64_t end,
                        ww_status (*handle)(void *state, const ww_json_event *event), void *state) {
     reader self = {handle, state, 0, WW_OK};
+    escape escaped = {0};
     yajl_handle parser = yajl_alloc(&callbacks, NULL, &self);
     ww_status status = parser ? WW_OK : ww_fail_memory();
     /* Pieces double in size. Rubbish is then refused before much is allocated, and a long string,
@@ -97,8 +134,15 @@ ww_status ww_json_read(const ww_input *input, uint64_t begin, uint64_t end,
             yajl_status parsed = yajl_parse(parser, piece, size);
             status = outcome(&self, parser, parsed, at + yajl_get_bytes_consumed(parser));
         }
+        if (status == WW_OK && !surrogates_pair_up(&escaped, piece, size)) {
+            status = ww_fail(WW_ERR_FORMAT, "the JSON has a \\u escape that is half a character");
+        }
         free(piece);
         at += size;
+    }
+    /* The line break exposes a string left open after the document, which yajl would overlook. */
+    if (status == WW_OK) {
+        status = outcome(&self, parser, yajl_parse(parser, (const unsigned char *)"\n", 1), end);
     }
     if (status == WW_OK) {
         status = outcome(&self, parser, yajl_complete_parse(parser), end);

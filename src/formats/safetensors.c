@@ -303,6 +303,7 @@ ww_status ww_safetensors_read(ww_header *header, ww_arena *arena, const ww_input
     uint64_t length = 0;
     ww_status status = read_length(&length, input);
     uint64_t data_start = sizeof length + length;
+    header->data_start = data_start;
     if (status == WW_OK) {
         parser self = {.header = header, .arena = arena};
         status = ww_json_read(input, sizeof length, data_start, on_event, &self);

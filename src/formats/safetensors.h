@@ -10,6 +10,7 @@ typedef struct ww_header {
     WW_ARRAY(ww_tensor) tensors; /* in the order of their bytes */
     WW_ARRAY(ww_metadata) metadata;
     bool has_metadata;
+    uint64_t data_start;
 } ww_header;
 
 /* Checks that the tensors tile the rest of the input exactly. Strings and shapes go in `arena`.

@@ -34,34 +34,40 @@ static ww_status to_segment(ww_segment *segment, const ww_model *model, const ww
     return WW_OK;
 }
 
-/* A file that was rewritten in place may no longer match its header, and may have given a mixture
- * of old and new bytes. `segments` are sorted by file. */
-static ww_status check_unchanged(const ww_segment *segments, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        const ww_file *file = segments[i].file;
-        struct stat now;
-        if (i > 0 && file == segments[i - 1].file) {
-            continue;
-        }
-        WW_TRY(ww_file_stat(&now, file));
-        if (!ww_file_same_contents(&file->opened, &now)) {
-            return ww_fail(
-                WW_ERR_TRUNCATED,
-                "%s: changed after its header was read; load it again once it is written",
-                file->path);
+static ww_status check_files(const ww_model *model, const bool *used) {
+    for (size_t shard = 0; shard < model->files.count; shard++) {
+        if (used[shard]) {
+            WW_TRY(ww_model_file_check(&model->files.items[shard]));
         }
     }
     return WW_OK;
 }
 
-static ww_status load_through(ww_segment *segments, ww_context *context, const ww_model *model,
-                              const ww_target *targets, size_t count,
+/* The better message for a file that has shrunk names a tensor that it has lost. */
+static ww_status explain_change(ww_status status, const ww_segment *segments, size_t count) {
+    struct stat now = {0};
+    for (size_t i = 0; i < count; i++) {
+        if (i == 0 || segments[i].file != segments[i - 1].file) {
+            WW_TRY(ww_file_stat(&now, segments[i].file));
+        }
+        WW_TRY(ww_segments_check_size(&segments[i], 1, (uint64_t)now.st_size));
+    }
+    return status;
+}
+
+static ww_status load_through(ww_segment *segments, bool *used, ww_context *context,
+                              const ww_model *model, const ww_target *targets, size_t count,
                               const ww_get_options *options) {
     for (size_t i = 0; i < count; i++) {
         WW_TRY(to_segment(&segments[i], model, &targets[i]));
+        used[model->tensors.items[targets[i].tensor].shard] = true;
+    }
+    ww_status status = check_files(model, used);
+    if (status != WW_OK) {
+        return explain_change(status, segments, count);
     }
     WW_TRY(ww_transfer_run(context, segments, count, options));
-    return check_unchanged(segments, count);
+    return check_files(model, used);
 }
 
 ww_status ww_model_load_into(ww_context *context, const ww_model *model, const ww_target *targets,
@@ -71,8 +77,11 @@ ww_status ww_model_load_into(ww_context *context, const ww_model *model, const w
         WW_REQUIRE(targets);
     }
     ww_segment *segments = calloc(ww_max(count, 1), sizeof *segments);
-    ww_status status = segments ? load_through(segments, context, model, targets, count, options)
-                                : ww_fail_memory();
+    bool *used = calloc(model->files.count, sizeof *used);
+    ww_status status = segments && used
+                           ? load_through(segments, used, context, model, targets, count, options)
+                           : ww_fail_memory();
+    free(used);
     free(segments);
     return status;
 }

@@ -95,7 +95,8 @@ static ww_status add_shard(ww_model *model, const char *path, const assignment *
     ww_header header = {0};
     status = name_file(read_shard(model, &header, assigned), path);
     free(header.tensors.items);
-    return status;
+    WW_TRY(status);
+    return ww_model_file_seal(&model->files.items[model->files.count - 1], header.data_start);
 }
 
 static ww_status add_indexed_shards(ww_model *model, const ww_shard_index *index,

@@ -9,7 +9,17 @@
 typedef struct ww_model_file {
     ww_shard about;
     ww_file *file;
+    uint64_t header_size;
+    uint32_t header_crc;
+    _Atomic(int64_t) checked_stamp; /* at which the header was last known to be the same */
 } ww_model_file;
+
+/* Remembers the first `header_size` bytes of the file, for ww_model_file_check. */
+ww_status ww_model_file_seal(ww_model_file *entry, uint64_t header_size);
+
+/* WW_ERR_TRUNCATED if the file has been written since it was opened. It might then no longer match
+ * its header, or give a mixture of old and new bytes. */
+ww_status ww_model_file_check(ww_model_file *entry);
 
 struct ww_model {
     ww_arena arena;

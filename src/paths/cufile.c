@@ -27,13 +27,14 @@ static ww_status prepare_locked(ww_transfer *transfer, ww_file *file, int descri
     if (gpu && !(file->cufile_probed & gpu_bit(gpu))) {
         /* Large enough that no file system's threshold for small reads applies. */
         uint64_t size = ww_round_down(ww_min((uint64_t)file->opened.st_size, WW_MIB), BLOCK);
-        if (ww_cufile_prove_dma(file->cufile, gpu, ww_max(size, BLOCK)) == WW_OK) {
+        ww_status proof = ww_cufile_prove_dma(file->cufile, gpu, ww_max(size, BLOCK));
+        if (proof == WW_OK) {
             file->cufile_dma |= gpu_bit(gpu);
         } else {
             snprintf(file->cufile_verdict, sizeof file->cufile_verdict, "%.300s",
                      ww_error_message());
         }
-        file->cufile_probed |= gpu_bit(gpu);
+        file->cufile_probed |= proof == WW_ERR_NO_MEMORY ? 0 : gpu_bit(gpu);
     }
     if (uses_dma(transfer, file)) {
         return WW_OK;

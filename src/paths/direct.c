@@ -121,13 +121,13 @@ static ww_status complete(reader *self, unsigned index, int result) {
 /* Waits for one read to end. If that cannot be done, every read is left behind with its slot. */
 static ww_status reap(unsigned *index, int *result, reader *self) {
     double timeout = (double)self->turn->transfer->context->settings.timeout_ms / 1000;
-    double deadline = ww_now() + timeout;
+    ww_wait wait = {0};
     struct io_uring_cqe *completion = NULL;
     int error = 0;
     do {
-        struct __kernel_timespec nap = {.tv_nsec = 50000000};
+        struct __kernel_timespec nap = {.tv_nsec = (long long)(WW_NAP_SECONDS * 1e9)};
         error = -io_uring_wait_cqe_timeout(&self->ring, &completion, &nap);
-    } while (error && ww_now() < deadline);
+    } while (error && ww_waited(&wait) < timeout);
     if (!error) {
         *index = (unsigned)completion->user_data;
         *result = completion->res;
@@ -139,6 +139,7 @@ static ww_status reap(unsigned *index, int *result, reader *self) {
     for (unsigned i = 0; i < self->depth; i++) {
         if (self->requests[i].chunk) {
             path = ww_chunk_file(self->requests[i].chunk)->path;
+            ww_staging_abandon(&self->turn->transfer->context->staging);
             self->lanes[i].slot = NULL;
         }
     }

@@ -37,7 +37,8 @@
     X(cuPointerGetAttributes)                                                                      \
     X(cuStreamCreate)                                                                              \
     X(cuStreamDestroy)                                                                             \
-    X(cuStreamQuery)
+    X(cuStreamQuery)                                                                               \
+    X(cuThreadExchangeStreamCaptureMode)
 
 typedef struct ww_cuda_driver {
     WW_CUDA_FUNCTIONS(WW_SYMBOL_FIELD)

@@ -20,7 +20,11 @@ struct ww_gpu {
     CUfunction scatter;
     double timeout;
     atomic_bool stuck;
+    atomic_int fault; /* the CUresult that made it stuck, or 0 for a timeout */
 };
+
+static _Thread_local unsigned times_entered;
+static _Thread_local CUstreamCaptureMode callers_capture_mode;
 
 /* Loaded up front: loading a module later could wait for a kernel that is waiting for us. Without
  * it the GPU still works, with a copy call for each piece. */
@@ -88,7 +92,7 @@ ww_status ww_gpu_open(ww_gpu **gpu, int ordinal, double timeout) {
 
 void ww_gpu_close(ww_gpu *gpu) {
     if (gpu && gpu->context && !gpu->stuck) {
-        if (ww_cuda.cuCtxPushCurrent(gpu->context) == CUDA_SUCCESS) {
+        if (ww_gpu_enter(gpu) == WW_OK) {
             for (size_t i = 0; i < WW_COUNT(gpu->queues) && gpu->queues[i]; i++) {
                 ww_cuda.cuStreamDestroy(gpu->queues[i]);
             }
@@ -111,10 +115,24 @@ bool ww_gpu_stuck(const ww_gpu *gpu) {
 }
 
 ww_status ww_gpu_fail_stuck(const ww_gpu *gpu) {
+    if (gpu->fault) {
+        return ww_fail_native(WW_ERR_GPU, gpu->fault,
+                              "cuda:%d is stuck: it failed with copies under way (%s, CUDA error "
+                              "%d), so this context cannot be used again",
+                              gpu->info.ordinal, ww_cuda_describe((CUresult)gpu->fault),
+                              gpu->fault);
+    }
     return ww_fail(WW_ERR_TIMEOUT,
                    "cuda:%d is stuck: a copy did not finish in %g s (WARPWAY_TIMEOUT_MS), so this "
                    "context cannot be used again; is a kernel holding the whole GPU?",
                    gpu->info.ordinal, gpu->timeout);
+}
+
+/* For when it can no longer be known whether queued copies have ended. */
+static ww_status give_up(ww_gpu *gpu, int fault) {
+    gpu->fault = fault;
+    gpu->stuck = true;
+    return ww_gpu_fail_stuck(gpu);
 }
 
 ww_status ww_gpu_enter(ww_gpu *gpu) {
@@ -124,11 +142,21 @@ ww_status ww_gpu_enter(ww_gpu *gpu) {
     if (gpu->stuck) {
         return ww_gpu_fail_stuck(gpu);
     }
-    return ww_cuda_check(ww_cuda.cuCtxPushCurrent(gpu->context), "use the CUDA context");
+    WW_TRY(ww_cuda_check(ww_cuda.cuCtxPushCurrent(gpu->context), "use the CUDA context"));
+    /* Otherwise our calls would fail while another thread captures a graph, and spoil its capture.
+     */
+    if (times_entered++ == 0) {
+        callers_capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+        ww_cuda.cuThreadExchangeStreamCaptureMode(&callers_capture_mode);
+    }
+    return WW_OK;
 }
 
 void ww_gpu_leave(ww_gpu *gpu) {
     CUcontext previous = NULL;
+    if (gpu && --times_entered == 0) {
+        ww_cuda.cuThreadExchangeStreamCaptureMode(&callers_capture_mode);
+    }
     if (gpu) {
         ww_cuda.cuCtxPopCurrent(&previous);
     }
@@ -174,7 +202,7 @@ ww_status ww_gpu_locate(ww_gpu_allocation *allocation, ww_gpu *gpu, const void *
         return ww_fail(WW_ERR_INVALID, "%p is memory of cuda:%d, but the context is on cuda:%d",
                        pointer, ordinal, gpu->info.ordinal);
     }
-    *allocation = (ww_gpu_allocation){start_address, on_gpu ? size : 0};
+    *allocation = (ww_gpu_allocation){start_address, on_gpu ? size : 0, type == CU_MEMORYTYPE_HOST};
     return WW_OK;
 }
 
@@ -225,8 +253,8 @@ void ww_gpu_event_destroy(ww_gpu_event *event) {
 }
 
 ww_status ww_gpu_event_record(ww_gpu *gpu, ww_gpu_event *event, ww_gpu_queue queue) {
-    return ww_cuda_check(ww_cuda.cuEventRecord((CUevent)event, gpu->queues[queue]),
-                         "record an event");
+    CUresult result = ww_cuda.cuEventRecord((CUevent)event, gpu->queues[queue]);
+    return result == CUDA_SUCCESS ? WW_OK : give_up(gpu, (int)result);
 }
 
 /* The driver's own waits have no deadline, so this polls: at first without sleeping, for small
@@ -234,10 +262,10 @@ ww_status ww_gpu_event_record(ww_gpu *gpu, ww_gpu_event *event, ww_gpu_queue que
 static ww_status poll_event(ww_gpu *gpu, CUevent event, ww_status (*keep_waiting)(void *),
                             void *argument) {
     const double eager = 60e-6;
-    double start_time = ww_now();
+    ww_wait wait = {0};
     CUresult result = CUDA_SUCCESS;
     while ((result = ww_cuda.cuEventQuery(event)) == CUDA_ERROR_NOT_READY) {
-        double waited = ww_now() - start_time;
+        double waited = ww_waited(&wait);
         if (waited > gpu->timeout) {
             return ww_fail(WW_ERR_TIMEOUT,
                            "earlier work on the stream did not finish in %g s "
@@ -260,12 +288,8 @@ ww_status ww_gpu_event_wait(ww_gpu *gpu, ww_gpu_event *event) {
     if (gpu->stuck) {
         return ww_gpu_fail_stuck(gpu);
     }
-    ww_status status = poll_event(gpu, (CUevent)event, NULL, NULL);
-    if (status == WW_ERR_TIMEOUT) {
-        gpu->stuck = true;
-        return ww_gpu_fail_stuck(gpu);
-    }
-    return status;
+    return poll_event(gpu, (CUevent)event, NULL, NULL) == WW_OK ? WW_OK
+                                                                : give_up(gpu, ww_error_native());
 }
 
 ww_status ww_gpu_stream_wait(ww_gpu *gpu, void *stream, ww_status (*keep_waiting)(void *),

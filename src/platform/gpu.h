@@ -29,7 +29,7 @@ ww_status ww_gpu_open(ww_gpu **gpu, int ordinal, double timeout);
 void ww_gpu_close(ww_gpu *gpu);
 const ww_gpu_info *ww_gpu_about(const ww_gpu *gpu);
 
-/* True once a wait has passed its deadline. What the GPU may still read must then never be
+/* True once a wait for a copy has failed. What the GPU may still read must then never be
  * reused, and freeing it could hang, so the release functions below leave it alone. */
 bool ww_gpu_stuck(const ww_gpu *gpu);
 ww_status ww_gpu_fail_stuck(const ww_gpu *gpu);
@@ -46,6 +46,7 @@ ww_status ww_gpu_available(uint64_t *size);
 typedef struct ww_gpu_allocation {
     uintptr_t start;
     uint64_t size;
+    bool pinned_host;
 } ww_gpu_allocation;
 
 ww_status ww_gpu_locate(ww_gpu_allocation *allocation, ww_gpu *gpu, const void *pointer);

@@ -6,12 +6,19 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 /* Further past the end of a file than any folio of it reaches. */
 #define BEYOND_END (1024 * WW_MIB)
+
+struct ww_cache_probe {
+    char *mapping; /* for mincore; never touched */
+    uint64_t mapping_size;
+    int descriptor; /* for reads that refuse to wait, where mincore will not tell; else -1 */
+};
 
 int ww_reopen(int descriptor, int flags) {
     char path[32];
@@ -37,7 +44,11 @@ static ww_residency try_reading(const ww_cache_probe *probe, uint64_t offset) {
 }
 
 /* mincore, since cachestat sees nothing through overlayfs. */
-void ww_cache_probe_open(ww_cache_probe *probe, int descriptor, uint64_t file_size) {
+ww_cache_probe *ww_cache_probe_open(int descriptor, uint64_t file_size) {
+    ww_cache_probe *probe = malloc(sizeof *probe);
+    if (!probe) {
+        return NULL;
+    }
     *probe = (ww_cache_probe){.mapping_size = file_size + BEYOND_END, .descriptor = -1};
     void *mapping = mmap(NULL, probe->mapping_size, PROT_NONE, MAP_SHARED, descriptor, 0);
     if (mapping != MAP_FAILED) {
@@ -45,23 +56,28 @@ void ww_cache_probe_open(ww_cache_probe *probe, int descriptor, uint64_t file_si
         /* To a user who neither owns the file nor may write it, Linux calls every page cached,
          * even one that cannot exist. */
         if (ask_mincore(probe, probe->mapping_size - 1) == WW_RESIDENCY_COLD) {
-            return;
+            return probe;
         }
-        ww_cache_probe_close(probe);
+        munmap(mapping, probe->mapping_size);
+        probe->mapping = NULL;
     }
     probe->descriptor = ww_reopen(descriptor, 0);
     /* A read that misses starts fetching: keep that to the one page. */
     posix_fadvise(probe->descriptor, 0, 0, POSIX_FADV_RANDOM);
+    return probe;
 }
 
 void ww_cache_probe_close(ww_cache_probe *probe) {
+    if (!probe) {
+        return;
+    }
     if (probe->mapping) {
         munmap(probe->mapping, probe->mapping_size);
     }
     if (probe->descriptor >= 0) {
         close(probe->descriptor);
     }
-    *probe = (ww_cache_probe){.descriptor = -1};
+    free(probe);
 }
 
 ww_residency ww_cache_probe_sample(const ww_cache_probe *probe, uint64_t offset, uint64_t size) {

@@ -10,13 +10,10 @@ typedef enum ww_residency {
     WW_RESIDENCY_COLD
 } ww_residency;
 
-typedef struct ww_cache_probe {
-    char *mapping; /* for mincore; never touched */
-    uint64_t mapping_size;
-    int descriptor; /* for reads that refuse to wait, where mincore will not tell; else -1 */
-} ww_cache_probe;
+typedef struct ww_cache_probe ww_cache_probe;
 
-void ww_cache_probe_open(ww_cache_probe *probe, int descriptor, uint64_t file_size);
+/* NULL when memory is short, which may also be closed. */
+ww_cache_probe *ww_cache_probe_open(int descriptor, uint64_t file_size);
 void ww_cache_probe_close(ww_cache_probe *probe);
 
 /* Judges the range by a few of its pages. */

@@ -23,7 +23,8 @@ static char *read_text(char text[TEXT_SIZE], const char *folder, const char *nam
     snprintf(path, sizeof path, "%s/%s", folder, name);
     FILE *file = fopen(path, "re");
     size_t size = file ? fread(text, 1, TEXT_SIZE - 1, file) : 0;
-    text[size] = '\0'; // NOLINT(clang-analyzer-security.ArrayBound): fread stops at its count
+    // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): fread stops at its count
+    text[size] = '\0';
     if (file) {
         fclose(file);
     }

@@ -138,15 +138,21 @@ static void a_hung_drive_times_out(void **state) {
     rig *self = *state;
     open_cold(self);
     ww_context *context = NULL;
-    ww_context_options options = {.size = sizeof options, .device = "cpu", .timeout_ms = 200};
+    ww_context_options options = {
+        .size = sizeof options, .device = "cpu", .timeout_ms = 200, .staging_size = 3 * MIB};
     assert_ok(ww_context_create(&context, &options));
     ww_endpoint file = 0;
     assert_ok(ww_file_open(&file, context, "data"));
     buffer out = buffer_new(self, false, 8 * MIB);
     inject((fault_plan){.kind = FAULT_HANG});
-    assert_status(ww_get(context, out.start, (ww_address){file, 0}, out.size, NULL), WW_ERR_TIMEOUT,
-                  "is the storage hung?");
+    for (int i = 0; i < 4; i++) {
+        assert_status(ww_get(context, out.start, (ww_address){file, 0}, out.size, NULL),
+                      WW_ERR_TIMEOUT, "is the storage hung?");
+    }
     assert_true(is_guard(out.start, out.size));
+    inject((fault_plan){0});
+    assert_ok(ww_get(context, out.start, (ww_address){file, 0}, out.size, NULL));
+    assert_true(is_pattern(out.start, 0, out.size));
     buffer_free(&out);
     ww_context_destroy(context);
 }

@@ -45,6 +45,19 @@ static void buffers_are_checked(void **state) {
     buffer_free(&out);
 }
 
+static void two_contexts_may_register_one_buffer(void **state) {
+    rig *self = *state;
+    ww_context *other = NULL;
+    buffer out = buffer_new(self, false, MIB);
+    assert_ok(ww_context_create(
+        &other, &(ww_context_options){.size = sizeof(ww_context_options), .device = test_device}));
+    assert_ok(ww_buffer_register(self->context, out.start, MIB));
+    assert_ok(ww_buffer_register(other, out.start, MIB));
+    ww_context_destroy(other);
+    assert_ok(ww_buffer_unregister(self->context, out.start));
+    buffer_free(&out);
+}
+
 static void gpu_destinations_are_checked(void **state) {
     rig *self = *state;
     if (!on_gpu) {
@@ -204,30 +217,32 @@ static void small_pieces_arrive_without_the_kernel(void **state) {
     buffer_free(&out);
 }
 
-/* In a child, since a stuck context keeps its GPU resources for good. It must come first: a child
- * cannot use CUDA once the parent has. */
-static int stuck_gpu_checks(int argc, char **argv) {
-    support_start(argc, argv);
-    if (!fake) {
-        return 0;
-    }
+static bool gets_stuck(_Atomic(bool) *cause, ww_status expected) {
     void *state = NULL;
     rig_set_up(&state);
     rig *self = state;
     rig_reopen(self, (ww_context_options){.timeout_ms = 200});
     buffer out = buffer_new(self, true, 32 * MIB);
     ww_endpoint file = open_pattern(self, "data", out.size);
-    fake->stalled = true;
-    bool reported = get(self, &out, file) == WW_ERR_TIMEOUT && strstr(ww_error_message(), "stuck");
-    fake->stalled = false;
-    bool remembered = get(self, &out, file) == WW_ERR_TIMEOUT;
+    *cause = true;
+    bool reported = get(self, &out, file) == expected && strstr(ww_error_message(), "stuck");
+    *cause = false;
+    bool remembered = get(self, &out, file) == expected;
     ww_context_destroy(self->context);
-    return !(reported && remembered);
+    return reported && remembered;
+}
+
+/* In a child, since a stuck context keeps its GPU resources for good. It must come first: a child
+ * cannot use CUDA once the parent has. */
+static int stuck_gpu_checks(int argc, char **argv) {
+    support_start(argc, argv);
+    return fake &&
+           !(gets_stuck(&fake->stalled, WW_ERR_TIMEOUT) && gets_stuck(&fake->faulty, WW_ERR_GPU));
 }
 
 static int stuck_gpu_status = -1;
 
-static void a_stuck_gpu_times_out(void **state) {
+static void a_stuck_or_failing_gpu_ends_its_context(void **state) {
     (void)state;
     if (!fake) {
         skip();
@@ -257,6 +272,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         RIG_TEST(endpoints_are_checked),
         RIG_TEST(buffers_are_checked),
+        RIG_TEST(two_contexts_may_register_one_buffer),
         RIG_TEST(gpu_destinations_are_checked),
         RIG_TEST(crc32c_matches_the_standard),
         RIG_TEST(an_endpoint_may_close_during_a_get),
@@ -264,7 +280,7 @@ int main(int argc, char **argv) {
         RIG_TEST(a_forked_child_gets_a_clear_error),
         RIG_TEST(a_busy_stream_times_out_with_nothing_written),
         RIG_TEST(small_pieces_arrive_without_the_kernel),
-        cmocka_unit_test(a_stuck_gpu_times_out),
+        cmocka_unit_test(a_stuck_or_failing_gpu_ends_its_context),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

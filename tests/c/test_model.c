@@ -119,12 +119,23 @@ static void a_changed_file_is_an_error_and_a_replaced_one_is_not(void **state) {
     assert_ok(ww_model_load(&weights, self->context, model, NULL, 0, NULL));
     ww_weights_free(weights);
 
-    assert_int_equal(utimensat(AT_FDCWD, "old", (struct timespec[]){{1, 0}, {1, 0}}, 0), 0);
-    assert_status(ww_model_load(&weights, self->context, model, NULL, 0, NULL), WW_ERR_TRUNCATED,
-                  "small.safetensors: changed after its header was read");
     inject((fault_plan){.kind = FAULT_EIO});
     assert_status(ww_model_load(&weights, self->context, model, NULL, 0, NULL), WW_ERR_IO,
                   "reading tensor \"odd\" failed");
+
+    /* Rewritten with the same size and modification time. */
+    struct stat before;
+    assert_int_equal(stat("old", &before), 0);
+    usleep(20000);
+    write_pattern("old", 20, 8);
+    assert_int_equal(
+        utimensat(AT_FDCWD, "old", (struct timespec[]){before.st_atim, before.st_mtim}, 0), 0);
+    buffer out = buffer_new(self, true, 3);
+    assert_status(
+        ww_model_load_into(self->context, model, &(ww_target){0, out.start, 0, 3}, 1, NULL),
+        WW_ERR_TRUNCATED, "small.safetensors: changed after its header was read");
+    assert_true(is_guard(buffer_read(&out), 3));
+    buffer_free(&out);
     assert_int_equal(truncate("old", (off_t)ww_model_shard(model, 0)->bytes - 4), 0);
     assert_status(ww_model_load(&weights, self->context, model, NULL, 0, NULL), WW_ERR_TRUNCATED,
                   "ends 4 B before tensor \"wid\xC3\xA9\" does");

@@ -57,9 +57,10 @@ fake_controls fake_cuda = {.free_bytes = UINT64_C(16) << 30};
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static LIST_HEAD(, region) regions;
 static _Thread_local int contexts_pushed;
+static _Thread_local CUstreamCaptureMode capture_mode;
 
 static void enter(void) {
-    INSIST(contexts_pushed > 0);
+    INSIST(contexts_pushed > 0 && capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED);
     pthread_mutex_lock(&lock);
 }
 
@@ -186,7 +187,13 @@ CUresult cuCtxPushCurrent(CUcontext ctx) {
     return CUDA_SUCCESS;
 }
 CUresult cuCtxPopCurrent(CUcontext *pctx) {
-    INSIST(contexts_pushed-- > 0);
+    INSIST(--contexts_pushed > 0 || capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL);
+    return CUDA_SUCCESS;
+}
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+    CUstreamCaptureMode previous = capture_mode;
+    capture_mode = *mode;
+    *mode = previous;
     return CUDA_SUCCESS;
 }
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
@@ -313,6 +320,9 @@ CUresult cuEventQuery(CUevent hEvent) {
     CUstream stream = hEvent->stream;
     if (!stream) {
         return cuStreamQuery(stream);
+    }
+    if (fake_cuda.faulty) {
+        return CUDA_ERROR_UNKNOWN;
     }
     enter();
     CUresult result = stream->finished < hEvent->position ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;

@@ -9,6 +9,7 @@
 
 typedef struct fake_controls {
     _Atomic(bool) stalled;        /* the library's own streams make no progress */
+    _Atomic(bool) faulty;         /* waiting for them fails */
     _Atomic(bool) user_busy;      /* the default stream has unfinished work */
     _Atomic(bool) no_kernels;     /* modules do not load */
     _Atomic(bool) dma;            /* cuFile counts its reads as DMA */

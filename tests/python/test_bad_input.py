@@ -65,6 +65,8 @@ CASES = {
     "unclosed": (frame('{"w":{'), "JSON is not valid"),
     "two documents": (frame("{}{}"), "JSON is not valid at byte"),
     "overlong UTF-8": (frame(b'{"\xc0\xaf":{}}'), "is not valid UTF-8"),
+    "half a character": (frame({"a\ud800b": entry()}, b"1234"), "half a character"),
+    "open string after": (frame('{} "abc'), "JSON is not valid"),
     "deep": (frame('{"w":{"x":' + "[" * 100000), "nests more than 64 deep"),
     "huge header": (struct.pack("<Q", 1 << 62) + b"{}", "the limit is 100 MB"),
     "cut in the header": (one()[:20], "before its header does; is the download complete?"),

@@ -1,5 +1,7 @@
 """Streams and the allocator, which only a real GPU shows."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 import warpway
@@ -52,3 +54,18 @@ def test_a_model_fits_with_256_mib_to_spare(folder, gpu):
         warpway.load(folder, gpu)
     del ballast, loaded
     torch.cuda.empty_cache()
+
+
+def test_a_load_and_another_threads_graph_capture_leave_each_other_alone(folder, gpu):
+    expected = write(folder / "m.safetensors", {"x": ("U8", [32 << 20])})
+    target = {"x": torch.zeros(32 << 20, dtype=torch.uint8, device=gpu)}
+    counter = torch.ones(1, device=gpu).add_(-1)
+    warpway.load(folder, gpu)
+    warpway.trim()
+    graph = torch.cuda.CUDAGraph()
+    with ThreadPoolExecutor(1) as pool, torch.cuda.graph(graph):
+        counter += 1
+        pool.submit(warpway.load_into, target, folder).result()
+    graph.replay()
+    assert counter.item() == 1
+    assert raws(target) == expected

@@ -151,7 +151,7 @@ def test_shards_may_be_links_as_in_a_hub_cache(folder):
 
 
 def test_names_are_any_text(folder):
-    names = ["", "a\0b", "a\0c", 'q"\\\n', "模型.😀", "x" * 200000]
+    names = ["", "a\0b", "a\0c", 'q"\\\n', "模型.😀", "\\ud800", "x" * 200000]
     expected = write(folder / "m.safetensors", dict.fromkeys(names, ("U8", [2])))
     assert raws(warpway.load(folder, "cpu")) == expected
 
