@@ -104,10 +104,10 @@ static bool surrogates_pair_up(escape *state, const unsigned char *text, size_t 
             state->length = 0;
             continue;
         }
-        state->length = (state->length + 1) % 4;
+        state->length = (state->length + 1) % 6;
         if (state->length == 3) {
             state->first_digit = c;
-        } else if (state->length == 0) {
+        } else if (state->length == 4) {
             bool surrogate = state->first_digit == 'd' && c >= '8';
             if (state->wants_low != (surrogate && c >= 'c')) {
                 return false;
