@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 
+from . import _torch as _torch
 from ._load import load
 from ._model import Paths
 from .errors import like_safetensors
