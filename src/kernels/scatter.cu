@@ -7,7 +7,7 @@
 template <typename Unit>
 static __device__ void copy_vectors(char *destination, const uint4 *source, uint32_t count) {
     constexpr uint32_t in_flight = 4;
-    constexpr uint32_t units = sizeof(uint4) / sizeof(Unit);
+    constexpr uint32_t units = 16 / sizeof(Unit);
     for (uint32_t first = threadIdx.x; first < count; first += in_flight * WW_SCATTER_THREADS) {
         uint4 vectors[in_flight];
 #pragma unroll

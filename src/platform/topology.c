@@ -23,7 +23,6 @@ static char *read_text(char text[TEXT_SIZE], const char *folder, const char *nam
     snprintf(path, sizeof path, "%s/%s", folder, name);
     FILE *file = fopen(path, "re");
     size_t size = file ? fread(text, 1, TEXT_SIZE - 1, file) : 0;
-    // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): fread stops at its count
     text[size] = '\0';
     if (file) {
         fclose(file);
@@ -35,11 +34,11 @@ static char *read_text(char text[TEXT_SIZE], const char *folder, const char *nam
 static cpu_set_t parse_cpus(char *list) {
     cpu_set_t cpus;
     CPU_ZERO(&cpus);
-    while (isdigit((unsigned char)*list)) {
+    while (*list >= '0' && *list <= '9') {
         unsigned long first = strtoul(list, &list, 10);
         unsigned long last = *list == '-' ? strtoul(list + 1, &list, 10) : first;
         for (unsigned long cpu = first; cpu <= last && cpu < CPU_SETSIZE; cpu++) {
-            CPU_SET(cpu, &cpus);
+            CPU_SET(cpu, &cpus); // NOLINT(clang-analyzer-security.ArrayBound)
         }
         list += *list == ',';
     }
