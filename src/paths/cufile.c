@@ -52,6 +52,8 @@ static ww_status prepare(ww_transfer *transfer, ww_file *file) {
     if (!transfer->context->gpu) {
         return ww_fail(WW_ERR_UNAVAILABLE, "cuFile needs a GPU, and the device is cpu");
     }
+    /* cuFile keeps buffers in the CUDA context until the process ends. */
+    ww_gpu_keep(transfer->context->gpu);
     int direct = ww_file_direct(file);
     pthread_mutex_lock(&file->lock);
     ww_status status = prepare_locked(transfer, file, direct >= 0 ? direct : file->descriptor);

@@ -93,9 +93,15 @@ void ww_gpu_close(ww_gpu *gpu) {
             }
             ww_gpu_leave(gpu);
         }
-        ww_cuda.cuDevicePrimaryCtxRelease(gpu->device);
+        if (!gpu->kept) {
+            ww_cuda.cuDevicePrimaryCtxRelease(gpu->device);
+        }
     }
     free(gpu);
+}
+
+void ww_gpu_keep(ww_gpu *gpu) {
+    gpu->kept = true;
 }
 
 const ww_gpu_info *ww_gpu_about(const ww_gpu *gpu) {

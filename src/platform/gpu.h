@@ -29,6 +29,9 @@ ww_status ww_gpu_open(ww_gpu **gpu, int ordinal, double timeout);
 void ww_gpu_close(ww_gpu *gpu);
 const ww_gpu_info *ww_gpu_about(const ww_gpu *gpu);
 
+/* Makes the CUDA context outlive ww_gpu_close. */
+void ww_gpu_keep(ww_gpu *gpu);
+
 /* True once a wait for a copy has failed. What the GPU may still read must then never be
  * reused, and freeing it could hang, so the release functions below leave it alone. */
 bool ww_gpu_stuck(const ww_gpu *gpu);

@@ -15,6 +15,8 @@ ww_status ww_gpu_open(ww_gpu **gpu, int ordinal, double timeout) {
 }
 void ww_gpu_close(ww_gpu *gpu) {
 }
+void ww_gpu_keep(ww_gpu *gpu) {
+}
 const ww_gpu_info *ww_gpu_about(const ww_gpu *gpu) {
     return NULL;
 }

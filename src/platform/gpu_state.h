@@ -31,6 +31,7 @@ struct ww_gpu {
     CUfunction scatter;
     ww_outbox outbox;
     double timeout;
+    atomic_bool kept;
     atomic_bool stuck;
     atomic_int fault; /* the CUresult that made it stuck, or 0 for a timeout */
 };

@@ -69,3 +69,17 @@ def test_a_load_and_another_threads_graph_capture_leave_each_other_alone(folder,
     graph.replay()
     assert counter.item() == 1
     assert raws(target) == expected
+
+
+@pytest.mark.parametrize("via", ["staged", "direct"])
+def test_a_load_does_not_wait_for_other_streams(folder, gpu, via):
+    tensors = {"large": ("U8", [64 << 20])} | {f"small{i}": ("U8", [99]) for i in range(9)}
+    expected = write(folder / "m.safetensors", tensors)
+    targets = {name: tensor.zero_() for name, tensor in warpway.load(folder, gpu).items()}
+    other = torch.cuda.Stream()
+    with torch.cuda.stream(other):
+        torch.cuda._sleep(10 * LONG_KERNEL_CYCLES)
+    warpway.load_into(targets, folder, via=via)
+    assert not other.query()
+    other.synchronize()
+    assert raws(targets) == expected
