@@ -23,8 +23,7 @@ if(WARPWAY_CUDA AND WARPWAY_NVCC)
             -P ${CMAKE_CURRENT_LIST_DIR}/Embed.cmake
     DEPENDS src/kernels/scatter.cu src/kernels/scatter.h ${CMAKE_CURRENT_LIST_DIR}/Embed.cmake
     VERBATIM)
-  target_sources(warpway_objects PRIVATE src/platform/cuda_driver.c src/platform/gpu.c
-                                         src/platform/gpu_work.c ${fatbin}.c)
+  target_sources(warpway_objects PRIVATE src/platform/cuda_driver.c src/platform/gpu.c ${fatbin}.c)
 
   # The header of PyPI's nvidia-cufile comes first, since a toolkit's may be missing or too old.
   foreach(folder ${WARPWAY_CUFILE_PREFIX} ${CMAKE_PREFIX_PATH})

@@ -24,43 +24,21 @@ static bool wants_kernel(ww_transfer *transfer, const ww_chunk *chunk, ww_source
     return !*fault;
 }
 
-static ww_status post_copies(ww_gpu *gpu, ww_lane *lane, const ww_chunk *chunk, ww_source source) {
-    for (uint32_t i = 0; i < chunk->count; i++) {
-        ww_segment piece = ww_chunk_piece(chunk, i);
-        WW_TRY(ww_gpu_post(&lane->ticket, gpu, piece.destination,
-                           source.bytes + (piece.offset - chunk->offset), piece.size));
-    }
-    return WW_OK;
-}
-
-static ww_status copy_and_scatter(ww_gpu *gpu, ww_slot *slot, const ww_chunk *chunk,
-                                  ww_source source) {
+static ww_status start_copies(ww_gpu *gpu, ww_gpu_queue queue, ww_slot *slot, const ww_chunk *chunk,
+                              ww_source source) {
     unsigned entries = 0;
     for (uint32_t i = 0; i < chunk->count; i++) {
         ww_segment piece = ww_chunk_piece(chunk, i);
         uint32_t at = (uint32_t)(piece.offset - chunk->offset);
-        if (piece.size < SMALL_PIECE) {
+        if (queue == WW_GPU_KERNELS && piece.size < SMALL_PIECE) {
             slot->entries[entries++] =
                 (ww_scatter_entry){(uintptr_t)piece.destination, at, (uint32_t)piece.size};
         } else {
-            WW_TRY(
-                ww_gpu_copy(gpu, WW_GPU_KERNELS, piece.destination, source.bytes + at, piece.size));
+            WW_TRY(ww_gpu_copy(gpu, queue, piece.destination, source.bytes + at, piece.size));
         }
     }
     const char *entries_view = slot->view + ((char *)slot->entries - slot->host);
-    return ww_gpu_scatter(gpu, source.view, entries_view, entries);
-}
-
-static ww_status start_scatter(ww_gpu *gpu, ww_lane *lane, const ww_chunk *chunk,
-                               ww_source source) {
-    lane->ticket = 0;
-    ww_status status = copy_and_scatter(gpu, lane->slot, chunk, source);
-    /* After a failure too, since earlier copies of the chunk are under way. */
-    WW_TRY(ww_gpu_event_record(gpu, lane->slot->sent, WW_GPU_KERNELS));
-    if (status != WW_OK) {
-        WW_TRY(ww_gpu_event_wait(gpu, lane->slot->sent));
-    }
-    return status;
+    return entries > 0 ? ww_gpu_scatter(gpu, source.view, entries_view, entries) : WW_OK;
 }
 
 ww_status ww_lane_send(ww_transfer *transfer, ww_lane *lane, ww_chunk *chunk, ww_source source,
@@ -73,12 +51,18 @@ ww_status ww_lane_send(ww_transfer *transfer, ww_lane *lane, ww_chunk *chunk, ww
         ww_chunk_finish(transfer, chunk, path);
         return WW_OK;
     }
-    WW_TRY(wants_kernel(transfer, chunk, source, path)
-               ? start_scatter(transfer->gpu, lane, chunk, source)
-               : post_copies(transfer->gpu, lane, chunk, source));
+    ww_gpu_queue queue =
+        wants_kernel(transfer, chunk, source, path) ? WW_GPU_KERNELS : WW_GPU_COPIES;
+    ww_status status = start_copies(transfer->gpu, queue, lane->slot, chunk, source);
+    /* Recorded after a failure too, since earlier copies of the chunk are under way. */
+    ww_status recorded = ww_gpu_event_record(transfer->gpu, lane->slot->sent, queue);
+    if (status != WW_OK) {
+        ww_gpu_event_wait(transfer->gpu, lane->slot->sent);
+        return ww_error_last()->status;
+    }
     lane->chunk = chunk;
     lane->path = path;
-    return WW_OK;
+    return recorded;
 }
 
 ww_status ww_lane_send_held(ww_transfer *transfer, ww_lane *lane) {
@@ -93,11 +77,7 @@ ww_status ww_lane_settle(ww_transfer *transfer, ww_lane *lane) {
     WW_TRY(ww_lane_send_held(transfer, lane));
     ww_chunk *chunk = lane->chunk;
     lane->chunk = NULL;
-    ww_status status = WW_OK;
-    if (chunk) {
-        status = lane->ticket ? ww_gpu_ticket_wait(transfer->gpu, lane->ticket)
-                              : ww_gpu_event_wait(transfer->gpu, lane->slot->sent);
-    }
+    ww_status status = chunk ? ww_gpu_event_wait(transfer->gpu, lane->slot->sent) : WW_OK;
     ww_mapping_close(&lane->mapping);
     if (!chunk || status != WW_OK) {
         return status;

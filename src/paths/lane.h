@@ -9,7 +9,6 @@ typedef struct ww_lane {
     ww_slot *slot;
     ww_chunk *held;     /* read into the slot by staged, and not yet sent */
     ww_chunk *chunk;    /* on its way to the destination, or NULL */
-    uint64_t ticket;    /* of its copies; 0 if the slot's event follows them */
     ww_path path;       /* which gets the credit when it has arrived */
     ww_mapping mapping; /* closed when it has arrived */
 } ww_lane;

@@ -25,9 +25,6 @@ static ww_status bind_and_start(void) {
     }
     WW_CUDA_FUNCTIONS(BIND)
 #undef BIND
-#if CUDA_VERSION >= 13000
-    WW_SYMBOL_BIND(ww_cuda, library, cuMemcpyBatchAsync);
-#endif
     CUresult result = ww_cuda.cuInit(0);
     /* This is how cuInit answers when another library started CUDA in the parent. */
     if (result == CUDA_ERROR_NOT_INITIALIZED) {

@@ -42,9 +42,6 @@
 
 typedef struct ww_cuda_driver {
     WW_CUDA_FUNCTIONS(WW_SYMBOL_FIELD)
-#if CUDA_VERSION >= 13000
-    WW_SYMBOL_FIELD(cuMemcpyBatchAsync) /* NULL with an older driver */
-#endif
 } ww_cuda_driver;
 
 /* Filled by ww_cuda_load, and constant from then on. */

@@ -1,12 +1,28 @@
-/* Opening a GPU, and its memory. */
-#include "platform/gpu_state.h"
+#include "platform/gpu.h"
 
+#include "base/clock.h"
 #include "base/numbers.h"
+#include "platform/cuda_driver.h"
 
+#include <sched.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 extern const unsigned char ww_scatter_fatbin[];
+
+struct ww_gpu {
+    ww_gpu_info info;
+    CUdevice device;
+    CUcontext context;
+    CUstream queues[2];
+    CUmodule module;
+    CUfunction scatter;
+    double timeout;
+    atomic_bool kept;
+    atomic_bool stuck;
+    atomic_int fault; /* the CUresult that made it stuck, or 0 for a timeout */
+};
 
 static _Thread_local unsigned times_entered;
 static _Thread_local CUstreamCaptureMode callers_capture_mode;
@@ -66,8 +82,6 @@ ww_status ww_gpu_open(ww_gpu **gpu, int ordinal, double timeout) {
     }
     opened->info.ordinal = ordinal;
     opened->timeout = timeout;
-    opened->outbox.ticket = 1;
-    pthread_mutex_init(&opened->outbox.lock, NULL);
     ww_status status = start(opened);
     if (status != WW_OK) {
         ww_gpu_close(opened);
@@ -82,11 +96,6 @@ void ww_gpu_close(ww_gpu *gpu) {
         if (ww_gpu_enter(gpu) == WW_OK) {
             for (size_t i = 0; i < WW_COUNT(gpu->queues) && gpu->queues[i]; i++) {
                 ww_cuda.cuStreamDestroy(gpu->queues[i]);
-            }
-            for (size_t i = 0; i < WW_COUNT(gpu->outbox.sent); i++) {
-                if (gpu->outbox.sent[i]) {
-                    ww_gpu_event_destroy(gpu->outbox.sent[i]);
-                }
             }
             if (gpu->module) {
                 ww_cuda.cuModuleUnload(gpu->module);
@@ -124,6 +133,13 @@ ww_status ww_gpu_fail_stuck(const ww_gpu *gpu) {
                    "cuda:%d is stuck: a copy did not finish in %g s (WARPWAY_TIMEOUT_MS), so this "
                    "context cannot be used again; is a kernel holding the whole GPU?",
                    gpu->info.ordinal, gpu->timeout);
+}
+
+/* For when it can no longer be known whether queued copies have ended. */
+static ww_status give_up(ww_gpu *gpu, int fault) {
+    gpu->fault = fault;
+    gpu->stuck = true;
+    return ww_gpu_fail_stuck(gpu);
 }
 
 ww_status ww_gpu_enter(ww_gpu *gpu) {
@@ -214,4 +230,89 @@ void ww_gpu_unpin(ww_gpu *gpu, void *host) {
     if (!gpu->stuck) {
         ww_cuda.cuMemHostUnregister(host);
     }
+}
+
+ww_status ww_gpu_copy(ww_gpu *gpu, ww_gpu_queue queue, void *destination, const void *source,
+                      uint64_t size) {
+    return ww_cuda_check(ww_cuda.cuMemcpyAsync((CUdeviceptr)destination, (CUdeviceptr)source, size,
+                                               gpu->queues[queue]),
+                         "start a GPU copy");
+}
+
+ww_status ww_gpu_scatter(ww_gpu *gpu, const char *buffer_view, const void *entries_view,
+                         unsigned count) {
+    void *arguments[] = {(void *)&buffer_view, (void *)&entries_view};
+    return ww_cuda_check(ww_cuda.cuLaunchKernel(gpu->scatter, count, 1, 1, WW_SCATTER_THREADS, 1, 1,
+                                                0, gpu->queues[WW_GPU_KERNELS], arguments, NULL),
+                         "launch the scatter kernel");
+}
+
+ww_status ww_gpu_event_create(ww_gpu_event **event) {
+    CUevent created = NULL;
+    WW_TRY(
+        ww_cuda_check(ww_cuda.cuEventCreate(&created, CU_EVENT_DISABLE_TIMING), "create an event"));
+    *event = (ww_gpu_event *)created;
+    return WW_OK;
+}
+
+void ww_gpu_event_destroy(ww_gpu_event *event) {
+    ww_cuda.cuEventDestroy((CUevent)event);
+}
+
+ww_status ww_gpu_event_record(ww_gpu *gpu, ww_gpu_event *event, ww_gpu_queue queue) {
+    CUresult result = ww_cuda.cuEventRecord((CUevent)event, gpu->queues[queue]);
+    return result == CUDA_SUCCESS ? WW_OK : give_up(gpu, (int)result);
+}
+
+/* The driver's own waits have no deadline, so this polls: at first without sleeping, for small
+ * gets, then in naps, so that waiting workers use up no CPU allowance. */
+static ww_status poll_event(ww_gpu *gpu, CUevent event, ww_status (*keep_waiting)(void *),
+                            void *argument) {
+    const double eager = 60e-6;
+    ww_wait wait = {0};
+    CUresult result = CUDA_SUCCESS;
+    while ((result = ww_cuda.cuEventQuery(event)) == CUDA_ERROR_NOT_READY) {
+        double waited = ww_waited(&wait);
+        if (waited > gpu->timeout) {
+            return ww_fail(WW_ERR_TIMEOUT,
+                           "earlier work on the stream did not finish in %g s "
+                           "(WARPWAY_TIMEOUT_MS); nothing was written",
+                           gpu->timeout);
+        }
+        if (keep_waiting) {
+            WW_TRY(keep_waiting(argument));
+        }
+        if (waited < eager) {
+            sched_yield();
+        } else {
+            nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
+        }
+    }
+    return ww_cuda_check(result, "finish work on the GPU");
+}
+
+ww_status ww_gpu_event_wait(ww_gpu *gpu, ww_gpu_event *event) {
+    if (gpu->stuck) {
+        return ww_gpu_fail_stuck(gpu);
+    }
+    return poll_event(gpu, (CUevent)event, NULL, NULL) == WW_OK ? WW_OK
+                                                                : give_up(gpu, ww_error_native());
+}
+
+ww_status ww_gpu_stream_wait(ww_gpu *gpu, void *stream, ww_status (*keep_waiting)(void *),
+                             void *argument) {
+    CUresult result = ww_cuda.cuStreamQuery(stream);
+    if (result != CUDA_ERROR_NOT_READY) {
+        return ww_cuda_check(result, "wait for the stream");
+    }
+    /* An event, since other threads may keep the stream itself busy for ever. */
+    ww_gpu_event *event = NULL;
+    WW_TRY(ww_gpu_event_create(&event));
+    ww_status status =
+        ww_cuda_check(ww_cuda.cuEventRecord((CUevent)event, stream), "wait for the stream");
+    if (status == WW_OK) {
+        status = poll_event(gpu, (CUevent)event, keep_waiting, argument);
+    }
+    ww_gpu_event_destroy(event);
+    return status;
 }

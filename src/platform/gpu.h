@@ -63,13 +63,6 @@ ww_status ww_gpu_copy(ww_gpu *gpu, ww_gpu_queue queue, void *destination, const 
 ww_status ww_gpu_scatter(ww_gpu *gpu, const char *buffer_view, const void *entries_view,
                          unsigned count);
 
-/* A copy on WW_GPU_COPIES that may be held back. The link idles a few microseconds between copy
- * calls, so while it is busy, copies from all threads are gathered into one call. Every ticket must
- * be waited for; a later one covers the earlier. If either call fails, the GPU is stuck. */
-ww_status ww_gpu_post(uint64_t *ticket, ww_gpu *gpu, void *destination, const void *source,
-                      uint64_t size);
-ww_status ww_gpu_ticket_wait(ww_gpu *gpu, uint64_t ticket);
-
 ww_status ww_gpu_event_create(ww_gpu_event **event);
 void ww_gpu_event_destroy(ww_gpu_event *event);
 ww_status ww_gpu_event_record(ww_gpu *gpu, ww_gpu_event *event, ww_gpu_queue queue);

@@ -1,5 +1,5 @@
-/* Stands in for gpu.c and gpu_work.c in a build without nvcc. No GPU ever opens, so only the
- * functions that take a NULL GPU are reached. */
+/* Stands in for gpu.c in a build without nvcc. No GPU ever opens, so only the functions that take
+ * a NULL GPU are reached. */
 #include "platform/gpu.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -53,13 +53,6 @@ ww_status ww_gpu_copy(ww_gpu *gpu, ww_gpu_queue queue, void *destination, const 
 }
 ww_status ww_gpu_scatter(ww_gpu *gpu, const char *buffer_view, const void *entries_view,
                          unsigned count) {
-    return absent();
-}
-ww_status ww_gpu_post(uint64_t *ticket, ww_gpu *gpu, void *destination, const void *source,
-                      uint64_t size) {
-    return absent();
-}
-ww_status ww_gpu_ticket_wait(ww_gpu *gpu, uint64_t ticket) {
     return absent();
 }
 ww_status ww_gpu_event_create(ww_gpu_event **event) {

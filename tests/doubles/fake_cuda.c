@@ -286,17 +286,6 @@ CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstr
     return leave(CUDA_SUCCESS);
 }
 
-#if CUDA_VERSION >= 13000
-CUresult cuMemcpyBatchAsync(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, size_t count,
-                            CUmemcpyAttributes *attrs, size_t *attrsIdxs, size_t numAttrs,
-                            CUstream hStream) {
-    for (size_t i = 0; i < count; i++) {
-        cuMemcpyAsync(dsts[i], srcs[i], sizes[i], hStream);
-    }
-    return CUDA_SUCCESS;
-}
-#endif
-
 CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
                         unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,
                         unsigned sharedMemBytes, CUstream hStream, void **kernelParams,
