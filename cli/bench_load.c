@@ -215,12 +215,14 @@ static int bench_generated_model(bench *self) {
         made ? synthetic_write(folder, given->size, given->small_tensors, &interrupted) : errno;
     self->subject.paths = paths;
     self->subject.path_count = 1;
-    int status = error && !interrupted
-                     ? fail(given, EXIT_FAILED, "%s: cannot write a model there: %s; use --dir",
-                            given->folder, strerror(error))
-                     : EXIT_DONE;
-    if (status == EXIT_DONE) {
-        status = interrupted ? fail(given, EXIT_FAILED, "interrupted") : bench_model(self);
+    int status = EXIT_DONE;
+    if (interrupted) {
+        status = fail(given, EXIT_FAILED, "interrupted");
+    } else if (error) {
+        status = fail(given, EXIT_FAILED, "%s: cannot write a model there: %s; use --dir",
+                      given->folder, strerror(error));
+    } else {
+        status = bench_model(self);
     }
     if (made) {
         synthetic_remove(folder);

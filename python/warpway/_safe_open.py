@@ -36,14 +36,14 @@ class TensorSlice:
         """The rows to read, and the indices into those."""
         entry = self._entry
         first = indices[0] if indices else None
-        packed = entry.dtype not in DTYPE_NAMES
-        whole = all(index is ... or index == slice(None) for index in indices) if packed else False
-        if packed and not whole and (len(indices) > 1 or len(packed_shape(entry)) == 1):
-            raise InvalidArgumentError(
-                f"tensor {entry.name!r} is packed {entry.dtype}, so only whole rows can be taken"
-            )
-        if whole:
-            return entry, ()
+        if entry.dtype not in DTYPE_NAMES:
+            if all(index is ... or index == slice(None) for index in indices):
+                return entry, ()
+            if len(indices) > 1 or len(packed_shape(entry)) == 1:
+                raise InvalidArgumentError(
+                    f"tensor {entry.name!r} is packed {entry.dtype}, so only whole rows can be "
+                    "taken"
+                )
         if not entry.shape or not entry.size:
             return entry, indices
         count = entry.shape[0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from . import _torch as _torch
+from . import _torch as _torch  # now, rather than during the first load
 from ._load import load
 from ._model import Paths
 from .errors import like_safetensors

@@ -5,6 +5,7 @@
 
 #define WW_KIB UINT64_C(1024)
 #define WW_MIB (WW_KIB * WW_KIB)
+#define WW_HUGE_PAGE (2 * WW_MIB)
 #define WW_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 static inline uint64_t ww_min(uint64_t a, uint64_t b) {

@@ -10,8 +10,6 @@
 #include <warpway/memory.h>
 #include <warpway/text.h>
 
-#define HUGE_PAGE (2 * WW_MIB)
-
 ww_status ww_memory_locate(bool *on_gpu, ww_gpu_allocation *known, ww_context *context,
                            const void *start, uint64_t size) {
     if (context->gpu && (uintptr_t)start - known->start >= known->size) {
@@ -27,8 +25,8 @@ ww_status ww_memory_locate(bool *on_gpu, ww_gpu_allocation *known, ww_context *c
 }
 
 static ww_status allocate_on_host(void **memory, uint64_t size) {
-    bool large = size >= HUGE_PAGE;
-    if (posix_memalign(memory, large ? HUGE_PAGE : 256, size) != 0) {
+    bool large = size >= WW_HUGE_PAGE;
+    if (posix_memalign(memory, large ? WW_HUGE_PAGE : 256, size) != 0) {
         return ww_fail(WW_ERR_NO_MEMORY, "cannot allocate %s of host memory",
                        ww_size_format(size).text);
     }

@@ -112,7 +112,7 @@ static CUfilePerGpuStats_t read_counters(const ww_gpu *gpu) {
 
 static ww_status probe(ww_cufile_handle *handle, const ww_gpu *gpu, void *buffer, size_t size) {
     /* Counting has caused crashes at exit, so it is on for the probe only. The level turns it off
-     * again, since cuFileStatsStop can crash.  */
+     * again, since cuFileStatsStop can crash. */
     int level = 0;
     cufile.cuFileGetStatsLevel(&level);
     cufile.cuFileSetStatsLevel(3);

@@ -14,7 +14,6 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-#define HUGE_PAGE (2 * WW_MIB)
 #define TEXT_SIZE 4096
 
 /* A file that cannot be read gives "". */
@@ -126,16 +125,16 @@ ww_placement ww_placement_find(const char *root, const cpu_set_t *allowed,
 void *ww_pages_alloc(size_t size, int numa_node) {
     size = ww_round_up(size, (uint64_t)getpagesize());
     char *padded =
-        mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        mmap(NULL, size + WW_HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (padded == MAP_FAILED) {
         return NULL;
     }
-    size_t lead = -(uintptr_t)padded % HUGE_PAGE;
+    size_t lead = -(uintptr_t)padded % WW_HUGE_PAGE;
     char *memory = padded + lead;
     if (lead > 0) {
         munmap(padded, lead);
     }
-    munmap(memory + size, HUGE_PAGE - lead);
+    munmap(memory + size, WW_HUGE_PAGE - lead);
 
     /* Both are hints: a container may refuse them, and the memory works all the same. */
     madvise(memory, size, MADV_HUGEPAGE);
