@@ -40,8 +40,10 @@ endif()
 
 # Objects, so that the wheel's programs and the fault-injecting tests can hold the library whole.
 file(GLOB sources CONFIGURE_DEPENDS
-     src/base/*.c src/core/*.c src/paths/*.c src/formats/*.c src/model/*.c)
-add_library(warpway_objects OBJECT ${sources} src/platform/page_cache.c src/platform/topology.c)
+     src/base/*.c src/core/*.c src/paths/*.c src/formats/*.c src/model/*.c
+     src/issuers/*.c src/doctor/*.c src/platform/*.c)
+list(FILTER sources EXCLUDE REGEX "platform/(cuda|cufile|gpu)[^/]*$") # Cuda.cmake chooses among these
+add_library(warpway_objects OBJECT ${sources})
 target_include_directories(warpway_objects PUBLIC include PRIVATE src)
 target_link_libraries(warpway_objects PUBLIC PkgConfig::URING PkgConfig::YAJL PkgConfig::ISAL
                                              Threads::Threads ${CMAKE_DL_LIBS})
@@ -73,8 +75,7 @@ add_executable(generate-model bench/generate_model.c cli/synthetic.c)
 target_include_directories(generate-model PRIVATE cli)
 target_link_libraries(generate-model PRIVATE warpway)
 
-add_executable(example-load-model examples/load_model.c)
-target_link_libraries(example-load-model PRIVATE warpway)
+add_subdirectory(examples)
 
 include(cmake/Install.cmake)
 if(WARPWAY_TESTS)

@@ -230,7 +230,7 @@ static int bench_generated_model(bench *self) {
     return status;
 }
 
-int run_bench_load(const arguments *given) {
+static int run(const arguments *given) {
     bench self = {.given = given,
                   .subject = {.paths = given->models, .path_count = given->model_count}};
     signal(SIGINT, on_signal);
@@ -246,3 +246,15 @@ int run_bench_load(const arguments *given) {
     subject_close(&self.subject);
     return status;
 }
+
+const command bench_load_command = {
+    "bench load",
+    "[MODEL...]",
+    0,
+    SIZE_MAX,
+    "time loads on each path beside the machine's ceilings",
+    "Without MODEL it generates one, and removes it afterwards. Every load is verified.\n"
+    "A load is timed from opening the model until its staging memory is released;\n"
+    "starting CUDA and cuFile is not counted.",
+    "dvcrsnfjh",
+    run};

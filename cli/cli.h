@@ -23,13 +23,38 @@ typedef struct arguments {
     uint64_t size;
     uint64_t small_tensors;
     uint64_t repeat;
+    uint64_t shard_size;
+    /* Lists with commas, or NULL. */
+    const char *operations;
+    const char *patterns;
+    const char *blocks;
+    const char *threads;
+    const char *issuers;
+    uint64_t depth;
+    uint64_t time_ms;
+    bool no_verify;
     bool digest;
     bool json;
 } arguments;
 
-int run_load(const arguments *given);
-int run_inspect(const arguments *given);
-int run_bench_load(const arguments *given);
+typedef struct command {
+    const char *name;
+    const char *operands;
+    size_t least_operands;
+    size_t most_operands;
+    const char *summary;
+    const char *detail;
+    const char *codes; /* of its flags */
+    int (*run)(const arguments *given);
+} command;
+
+extern const command load_command;
+extern const command inspect_command;
+extern const command verify_command;
+extern const command convert_command;
+extern const command doctor_command;
+extern const command bench_io_command;
+extern const command bench_load_command;
 
 /* These say what went wrong, on standard error and with --json on standard output too, and return
  * the exit status. */

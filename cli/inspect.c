@@ -65,7 +65,7 @@ static void print_model(const ww_model *model) {
            ww_size_format(model_bytes(model)).text, shards, shards == 1 ? "" : "s");
 }
 
-int run_inspect(const arguments *given) {
+static int run(const arguments *given) {
     ww_model *model = NULL;
     if (ww_model_open_paths(&model, given->models, given->model_count) != WW_OK) {
         return fail_library(given);
@@ -74,3 +74,12 @@ int run_inspect(const arguments *given) {
     ww_model_close(model);
     return EXIT_DONE;
 }
+
+const command inspect_command = {"inspect",
+                                 "MODEL...",
+                                 1,
+                                 SIZE_MAX,
+                                 "list a model's files, metadata and tensors",
+                                 "Only headers are read, and no GPU is needed.",
+                                 "jh",
+                                 run};

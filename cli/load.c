@@ -43,7 +43,7 @@ static ww_status read_model(load *self, const arguments *given) {
     if (status != WW_OK) {
         return status;
     }
-    ww_get_options options = WW_OPTIONS(ww_get_options);
+    ww_io_options options = WW_OPTIONS(ww_io_options);
     options.report = self->report;
     options.progress = isatty(STDERR_FILENO) && !given->json ? draw_progress : NULL;
     options.progress_user = self;
@@ -120,7 +120,7 @@ static void print_load(const load *self) {
     print_report(self->report);
 }
 
-int run_load(const arguments *given) {
+static int run(const arguments *given) {
     load self = {.start = seconds_now()};
     int status = open_context(&self.context, given);
     self.start_up_seconds = seconds_now() - self.start;
@@ -137,3 +137,12 @@ int run_load(const arguments *given) {
     ww_context_destroy(self.context);
     return status;
 }
+
+const command load_command = {"load",
+                              "MODEL...",
+                              1,
+                              SIZE_MAX,
+                              "load a model, and say which paths it took and why",
+                              "Example: warpway load ./llama --device cuda:1 --digest",
+                              "dvtgkjh",
+                              run};

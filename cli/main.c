@@ -7,49 +7,68 @@
 #include <stdlib.h>
 #include <string.h>
 
+typedef enum flag_kind {
+    SWITCH,
+    TEXT,
+    NUMBER,
+    TENSOR,
+    HELP
+} flag_kind;
+
 typedef struct flag {
     char code;
+    flag_kind kind;
     const char *name;
     const char *value; /* NULL if it takes none */
     const char *help;
+    size_t field;
+    uint64_t most;      /* of a number */
+    const char *wanted; /* what a number must be */
 } flag;
 
+#define FIELD(name) .field = offsetof(arguments, name)
+
 static const flag flags[] = {
-    {'d', "device", "DEVICE", "cpu or cuda[:N]; the default is the GPU if there is one"},
-    {'v', "via", "PATH", "mapped, direct, staged or cufile, which runs or fails; or auto"},
-    {'t', "tensor", "NAME", "load this tensor only; may be repeated"},
-    {'g', "digest", NULL, "give each tensor's CRC-32C as it stands in the destination"},
-    {'c', "cache", "STATE", "cached, cold or both (default); cold evicts the model's pages"},
-    {'r', "repeat", "N", "timed loads of each kind (default 3)"},
-    {'s', "size", "BYTES", "least size of a generated model (default 2GB)"},
-    {'n', "small-tensors", "N", "generate N tensors of 2 to 8 kB instead of Llama-like shapes"},
-    {'f', "dir", "FOLDER", "where to generate the model (default /var/tmp)"},
-    {'j', "json", NULL, "print one JSON document and nothing else"},
-    {'h', "help", NULL, "show this text"},
+    {'d', TEXT, "device", "DEVICE", "cpu or cuda[:N]; the default is the GPU if there is one",
+     FIELD(device)},
+    {'v', TEXT, "via", "PATH", "mapped, direct, staged or cufile, which runs or fails; or auto",
+     FIELD(via)},
+    {'t', TENSOR, "tensor", "NAME", "load this tensor only; may be repeated", FIELD(tensors)},
+    {'g', SWITCH, "digest", NULL, "give each tensor's CRC-32C as it stands in the destination",
+     FIELD(digest)},
+    {'k', SWITCH, "no-verify", NULL, "ignore the checksums that the files hold", FIELD(no_verify)},
+    {'S', NUMBER, "shard-size", "BYTES",
+     "write a folder of shards of at most this size, with an index", FIELD(shard_size), INT64_MAX,
+     "a size such as 5GB"},
+    {'o', TEXT, "op", "LIST", "read, write", FIELD(operations)},
+    {'p', TEXT, "pattern", "LIST", "sequential, random", FIELD(patterns)},
+    {'b', TEXT, "block", "LIST", "sizes of one request, such as 4K,1M,64M", FIELD(blocks)},
+    {'T', TEXT, "threads", "LIST", "numbers of threads that issue requests, such as 1,8",
+     FIELD(threads)},
+    {'i', TEXT, "issuer", "LIST", "blocking, batch, stream", FIELD(issuers)},
+    {'q', NUMBER, "depth", "N", "requests that each batch or stream keeps in flight", FIELD(depth),
+     1000000, "a number from 1 to 1000000"},
+    {'m', NUMBER, "time-ms", "N", "how long each case runs", FIELD(time_ms), 3600000,
+     "a number from 1 to 3600000"},
+    {'c', TEXT, "cache", "STATE", "cached, cold or both (default); cold evicts the file's pages",
+     FIELD(cache)},
+    {'r', NUMBER, "repeat", "N", "timed loads of each kind (default 3)", FIELD(repeat), 100,
+     "a number from 1 to 100"},
+    {'s', NUMBER, "size", "BYTES", "size of the generated data (default 2GB)", FIELD(size),
+     1000000000000, "a size up to 1TB, such as 7GB"},
+    {'n', NUMBER, "small-tensors", "N",
+     "generate N tensors of 2 to 8 kB instead of Llama-like shapes", FIELD(small_tensors), 1000000,
+     "a number from 1 to 1000000"},
+    {'f', TEXT, "dir", "FOLDER", "where to generate the data (default /var/tmp)", FIELD(folder)},
+    {'j', SWITCH, "json", NULL, "print one JSON document and nothing else", FIELD(json)},
+    {'h', HELP, "help", NULL, "show this text", .field = 0},
 };
 #define FLAG_COUNT (sizeof flags / sizeof *flags)
 
-typedef struct command {
-    const char *name;
-    const char *operands;
-    const char *summary;
-    const char *detail;
-    const char *codes; /* of its flags */
-    int (*run)(const arguments *given);
-} command;
-
-static const command commands[] = {
-    {"load", "MODEL...", "load a model, and say which paths it took and why",
-     "Example: warpway load ./llama --device cuda:1 --digest", "dvtgjh", run_load},
-    {"inspect", "MODEL...", "list a model's files, metadata and tensors",
-     "Only headers are read, and no GPU is needed.", "jh", run_inspect},
-    {"bench load", "[MODEL...]", "time loads on each path beside the machine's ceilings",
-     "Without MODEL it generates one, and removes it afterwards. Every load is verified.\n"
-     "A load is timed from opening the model until its staging memory is released;\n"
-     "starting CUDA and cuFile is not counted.",
-     "dvcrsnfjh", run_bench_load},
-};
-#define COMMAND_COUNT (sizeof commands / sizeof *commands)
+static const command *const commands[] = {&load_command,      &inspect_command, &verify_command,
+                                          &convert_command,   &doctor_command,  &bench_io_command,
+                                          &bench_load_command};
+#define COMMAND_COUNT (sizeof commands / sizeof(command *))
 
 static const char model_help[] =
     "MODEL is a safetensors file, a shard index, or a folder that holds either.\n";
@@ -58,7 +77,8 @@ static void print_overview(FILE *stream) {
     fputs("Warpway moves data between storage and GPU memory, and says which path it took.\n\n"
           "Usage: warpway COMMAND [flags]\n\n",
           stream);
-    for (const command *entry = commands; entry < commands + COMMAND_COUNT; entry++) {
+    for (size_t i = 0; i < COMMAND_COUNT; i++) {
+        const command *entry = commands[i];
         fprintf(stream, "  %-11s %-11s %s\n", entry->name, entry->operands, entry->summary);
     }
     fprintf(stream, "\n%sRun `warpway COMMAND --help` for its flags, or `warpway --version`.\n",
@@ -67,14 +87,14 @@ static void print_overview(FILE *stream) {
           stream);
     const ww_setting *setting = NULL;
     for (size_t i = 0; (setting = ww_setting_at(i)); i++) {
-        fprintf(stream, "  %s=%-*s %s\n", setting->variable, 25 - (int)strlen(setting->variable),
+        fprintf(stream, "  %s=%-*s %s\n", setting->variable, 29 - (int)strlen(setting->variable),
                 setting->fallback, setting->help);
     }
 }
 
 static void print_help(const command *chosen) {
     printf("warpway %s: %s\n\nUsage: warpway %s %s [flags]\n\n%s\n", chosen->name, chosen->summary,
-           chosen->name, chosen->operands, model_help);
+           chosen->name, chosen->operands, strstr(chosen->operands, "MODEL") ? model_help : "");
     for (const flag *entry = flags; entry < flags + FLAG_COUNT; entry++) {
         if (strchr(chosen->codes, entry->code)) {
             printf("  --%s %-*s %s\n", entry->name, 15 - (int)strlen(entry->name),
@@ -84,49 +104,29 @@ static void print_help(const command *chosen) {
     printf("\n%s\n", chosen->detail);
 }
 
-static bool read_number(uint64_t *number, const char *text, uint64_t most) {
-    return ww_size_parse(number, text) == WW_OK && *number >= 1 && *number <= most;
-}
-
 /* Returns what the value should have been, or NULL if it is good. */
 static const char *apply(arguments *given, int code, const char *value, const char **tensors) {
-    switch (code) {
-    case 'd':
-        given->device = value;
-        return NULL;
-    case 'v':
-        given->via = value;
-        return NULL;
-    case 't':
+    const flag *entry = flags;
+    while (entry < flags + FLAG_COUNT - 1 && entry->code != code) {
+        entry++;
+    }
+    void *field = (char *)given + entry->field;
+    if (entry->kind == NUMBER) {
+        uint64_t *number = field;
+        bool good = ww_size_parse(number, value) == WW_OK && *number >= 1 && *number <= entry->most;
+        return good ? NULL : entry->wanted;
+    }
+    if (entry->kind == SWITCH) {
+        *(bool *)field = true;
+    } else if (entry->kind == TEXT) {
+        *(const char **)field = value;
+    } else {
         given->tensors = tensors;
         tensors[given->tensor_count++] = value;
-        return NULL;
-    case 'g':
-        given->digest = true;
-        return NULL;
-    case 'j':
-        given->json = true;
-        return NULL;
-    case 'f':
-        given->folder = value;
-        return NULL;
-    case 'c':
-        given->cache = value;
-        return strcmp(value, "cached") == 0 || strcmp(value, "cold") == 0 ||
-                       strcmp(value, "both") == 0
-                   ? NULL
-                   : "cached, cold or both";
-    case 'r':
-        return read_number(&given->repeat, value, 100) ? NULL : "a number from 1 to 100";
-    case 'n':
-        return read_number(&given->small_tensors, value, 1000000) ? NULL
-                                                                  : "a number from 1 to 1000000";
-    case 's':
-        return read_number(&given->size, value, 1000000000000) ? NULL
-                                                               : "a size up to 1TB, such as 7GB";
-    default:
-        return NULL;
     }
+    bool bad_cache = code == 'c' && strcmp(value, "cached") != 0 && strcmp(value, "cold") != 0 &&
+                     strcmp(value, "both") != 0;
+    return bad_cache ? "cached, cold or both" : NULL;
 }
 
 static int run_command(const command *chosen, arguments *given, int argc, char **argv,
@@ -159,8 +159,13 @@ static int run_command(const command *chosen, arguments *given, int argc, char *
     }
     given->models = (const char *const *)argv + optind;
     given->model_count = (size_t)(argc - optind);
-    if (given->model_count == 0 && chosen->operands[0] != '[') {
-        return fail(given, EXIT_USAGE, "name a model; see `warpway %s --help`", chosen->name);
+    if (given->model_count < chosen->least_operands) {
+        return fail(given, EXIT_USAGE, "name %s; see `warpway %s --help`",
+                    chosen->least_operands == 1 ? "a model" : chosen->operands, chosen->name);
+    }
+    if (given->model_count > chosen->most_operands) {
+        return fail(given, EXIT_USAGE, "\"%s\" is one operand too many; see `warpway %s --help`",
+                    given->models[chosen->most_operands], chosen->name);
     }
     return chosen->run(given);
 }
@@ -185,12 +190,14 @@ static int dispatch(arguments *given, int argc, char **argv, const char **tensor
     }
     char name[128];
     snprintf(name, sizeof name, "%s%s", words == 2 ? "bench " : "", argv[words]);
-    for (const command *entry = commands; entry < commands + COMMAND_COUNT; entry++) {
-        if (strcmp(name, entry->name) == 0) {
-            return run_command(entry, given, argc - words, argv + words, tensors);
+    for (size_t i = 0; i < COMMAND_COUNT; i++) {
+        if (strcmp(name, commands[i]->name) == 0) {
+            return run_command(commands[i], given, argc - words, argv + words, tensors);
         }
     }
-    return fail(given, EXIT_USAGE, "\"%s\" is not a command; choose load, inspect or bench load",
+    return fail(given, EXIT_USAGE,
+                "\"%s\" is not a command; choose load, inspect, verify, convert, doctor, bench io "
+                "or bench load",
                 name);
 }
 

@@ -138,7 +138,7 @@ ww_status trial_run(trial *self, const subject *model) {
     }
     ww_report_destroy(self->report);
     ww_status status = ww_report_create(&self->report);
-    ww_get_options options = WW_OPTIONS(ww_get_options);
+    ww_io_options options = WW_OPTIONS(ww_io_options);
     options.via = self->via;
     options.report = self->report;
     ww_model *opened = NULL;

@@ -13,6 +13,9 @@ if(WARPWAY_CUDA AND WARPWAY_NVCC)
   cmake_path(GET nvcc_file PARENT_PATH nvcc_folder)
   find_path(WARPWAY_CUDA_INCLUDE cuda.h HINTS ${nvcc_folder}/../include REQUIRED)
   set(WARPWAY_HAS_CUDA ON)
+  if(EXISTS ${WARPWAY_CUDA_INCLUDE}/nvtx3/nvToolsExt.h)
+    target_compile_definitions(warpway_objects PRIVATE WARPWAY_HAS_NVTX)
+  endif()
 
   set(fatbin ${PROJECT_BINARY_DIR}/scatter.fatbin)
   add_custom_command(

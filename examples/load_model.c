@@ -11,7 +11,7 @@ int main(int argc, char **argv) {
     ww_context *context = NULL;
     ww_model *model = NULL;
     ww_weights *weights = NULL;
-    ww_get_options options = WW_OPTIONS(ww_get_options);
+    ww_io_options options = WW_OPTIONS(ww_io_options);
     bool failed = ww_context_create(&context, NULL) || ww_model_open(&model, argv[1]) ||
                   ww_report_create(&options.report) ||
                   ww_model_load(&weights, context, model, NULL, 0, &options);

@@ -197,7 +197,7 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *packed = NULL;
     Py_ssize_t packed_size = 0;
     unsigned long long stream = 0;
-    ww_get_options options = WW_OPTIONS(ww_get_options);
+    ww_io_options options = WW_OPTIONS(ww_io_options);
     if (!PyArg_ParseTuple(arguments, "O&O&y#zKO&", to_context, &context, to_model, &model, &packed,
                           &packed_size, &options.via, &stream, to_report, &options.report)) {
         return NULL;

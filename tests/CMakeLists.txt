@@ -6,8 +6,10 @@ target_include_directories(test_support SYSTEM PRIVATE ${WARPWAY_CUFILE_INCLUDE}
                            $<$<BOOL:${WARPWAY_HAS_CUDA}>:${WARPWAY_CUDA_INCLUDE}>)
 target_compile_definitions(test_support PRIVATE $<$<BOOL:${WARPWAY_HAS_CUDA}>:WARPWAY_HAS_CUDA>
                                                 $<$<BOOL:${WARPWAY_HAS_CUFILE}>:WARPWAY_HAS_CUFILE>)
-foreach(function pread preadv2 madvise mincore open dlsym
-                 io_uring_queue_init io_uring_submit io_uring_wait_cqe_timeout)
+file(STRINGS c/faults.c wrappers REGEX "^WRAP")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS c/faults.c)
+foreach(wrapper ${wrappers})
+  string(REGEX REPLACE "^WRAP\\([^,]+, ([a-z0-9_]+).*" "\\1" function "${wrapper}")
   target_link_options(test_support INTERFACE LINKER:--wrap=${function})
 endforeach()
 
@@ -28,8 +30,10 @@ if(WARPWAY_HAS_CUFILE)
 endif()
 
 # Each program runs on host memory, on the GPU (a skip without one), and on the doubles.
-foreach(name decisions context paths auto model)
-  add_executable(test_${name} c/test_${name}.c)
+file(GLOB programs CONFIGURE_DEPENDS c/test_*.c)
+foreach(program ${programs})
+  string(REGEX REPLACE ".*/test_(.*)\\.c" "\\1" name ${program})
+  add_executable(test_${name} ${program})
   target_include_directories(test_${name} PRIVATE ../src)
   target_link_libraries(test_${name} PRIVATE test_support warpway_objects)
   add_test(NAME ${name}-host COMMAND test_${name} cpu)

@@ -14,22 +14,27 @@
 #define WW_API extern __attribute__((visibility("default")))
 #endif
 
-/* Initialises an option struct: `ww_get_options options = WW_OPTIONS(ww_get_options);` */
+/* Initialises an option struct: `ww_io_options options = WW_OPTIONS(ww_io_options);` */
 #define WW_OPTIONS(type) {.size = sizeof(type)}
+
+/* As a time to wait. The work itself still has its deadlines. */
+#define WW_FOREVER (-1.0)
 
 typedef enum ww_status {
     WW_OK = 0,
     WW_ERR_INVALID = 1,     /* a bad argument or setting */
     WW_ERR_NOT_FOUND = 2,   /* no such file or tensor */
-    WW_ERR_IO = 3,          /* the system refused, or a read failed */
+    WW_ERR_IO = 3,          /* the system refused, or a read or write failed */
     WW_ERR_FORMAT = 4,      /* the file is not what it should be */
     WW_ERR_TRUNCATED = 5,   /* the file ends early, or changed while it was read */
     WW_ERR_NO_MEMORY = 6,   /* host or GPU memory is short */
     WW_ERR_UNAVAILABLE = 7, /* the device or path that was asked for cannot work here */
     WW_ERR_GPU = 8,         /* the CUDA driver reported a fault */
     WW_ERR_TIMEOUT = 9,     /* a wait passed its deadline */
-    WW_ERR_CANCELED = 10,   /* the progress callback said stop */
-    WW_ERR_FORKED = 11      /* the context, or CUDA, belongs to the parent process */
+    WW_ERR_CANCELED = 10,   /* by the caller, or its progress callback */
+    WW_ERR_FORKED = 11,     /* the context, or CUDA, belongs to the parent process */
+    WW_ERR_CHECKSUM = 12,   /* a tensor does not match the checksum that was saved with it */
+    WW_PENDING = 13         /* no failure: the work goes on past the time allowed for waiting */
 } ww_status;
 
 /* The version of the library in use, which may be newer than WW_VERSION. */

@@ -24,6 +24,13 @@ typedef struct ww_context_options {
     uint64_t queue_depth;
     uint64_t timeout_ms;
     ww_switch gds;
+    ww_switch strict;
+    uint64_t snapshot_size;
+    /* These four hold for the whole process, from when cuFile starts. */
+    uint64_t cufile_io_size;
+    uint64_t cufile_cache_size;
+    uint64_t cufile_pinned_size;
+    uint64_t cufile_batch_size;
 } ww_context_options;
 
 typedef struct ww_setting {

@@ -2,7 +2,7 @@
 #ifndef WARPWAY_MODEL_H
 #define WARPWAY_MODEL_H
 
-#include <warpway/get.h>
+#include <warpway/io.h>
 
 typedef enum ww_dtype {
     WW_DTYPE_BOOL = 0,
@@ -94,7 +94,7 @@ typedef struct ww_target {
  * has changed since the model was opened is WW_ERR_TRUNCATED. */
 WW_API ww_status ww_model_load_into(ww_context *context, const ww_model *model,
                                     const ww_target *targets, size_t count,
-                                    const ww_get_options *options);
+                                    const ww_io_options *options);
 
 /* Tensors in one allocation on a context's device. They outlive the model, not the context. */
 typedef struct ww_weights ww_weights;
@@ -103,7 +103,7 @@ typedef struct ww_weights ww_weights;
  * refuses before reading anything. */
 WW_API ww_status ww_model_load(ww_weights **weights, ww_context *context, const ww_model *model,
                                const char *const *names, size_t count,
-                               const ww_get_options *options);
+                               const ww_io_options *options);
 
 /* Where the model's tensor `index` lies, aligned to 256 bytes; NULL if it was not loaded. */
 WW_API void *ww_weights_data(const ww_weights *weights, size_t index);

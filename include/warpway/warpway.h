@@ -11,11 +11,17 @@
 #define WARPWAY_H
 
 #include <warpway/base.h>
+#include <warpway/batch.h>
+#include <warpway/checkpoint.h>
 #include <warpway/context.h>
-#include <warpway/get.h>
+#include <warpway/doctor.h>
+#include <warpway/endpoint.h>
+#include <warpway/io.h>
 #include <warpway/memory.h>
 #include <warpway/model.h>
+#include <warpway/pipeline.h>
 #include <warpway/report.h>
+#include <warpway/stream.h>
 #include <warpway/text.h>
 
 #endif

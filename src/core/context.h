@@ -6,7 +6,12 @@
 #include "core/staging.h"
 #include "core/workers.h"
 
-#include <warpway/get.h>
+#include <warpway/io.h>
+
+typedef struct ww_span {
+    const char *start;
+    uint64_t size;
+} ww_span;
 
 typedef struct ww_buffer {
     char *start;

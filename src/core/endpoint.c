@@ -14,7 +14,9 @@ static ww_status insert(ww_endpoint *endpoint, ww_context *context, ww_file *fil
     return WW_OK;
 }
 
-ww_status ww_file_open(ww_endpoint *endpoint, ww_context *context, const char *path) {
+ww_status ww_file_open(ww_endpoint *endpoint, ww_context *context, const char *path,
+                       ww_access access) {
+    (void)access;
     WW_REQUIRE(endpoint);
     WW_REQUIRE(path);
     WW_TRY(ww_context_check(context));

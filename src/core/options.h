@@ -19,6 +19,12 @@ typedef struct ww_settings {
     uint64_t queue_depth;
     uint64_t timeout_ms;
     bool gds;
+    bool strict;
+    uint64_t snapshot_size;
+    uint64_t cufile_io_size; /* 0 leaves this and the three below to cufile.json */
+    uint64_t cufile_cache_size;
+    uint64_t cufile_pinned_size;
+    uint64_t cufile_batch_size;
 } ww_settings;
 
 /* Copies a caller's size-led struct, which may be older or newer than ours, or NULL. */

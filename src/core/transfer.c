@@ -27,7 +27,7 @@ static void stop(ww_transfer *transfer) {
 
 static ww_status tell_progress(void *argument) {
     ww_transfer *transfer = argument;
-    const ww_get_options *options = &transfer->options;
+    const ww_io_options *options = &transfer->options;
     if (!options->progress || ww_now() - transfer->last_progress_call < WW_NAP_SECONDS) {
         return WW_OK;
     }
@@ -190,7 +190,7 @@ static ww_status admit(ww_transfer *transfer, ww_segment *segments, size_t *coun
 }
 
 static ww_status carry_out(ww_transfer *transfer, ww_segment *segments, size_t count) {
-    const ww_get_options *options = &transfer->options;
+    const ww_io_options *options = &transfer->options;
     if (options->via) {
         WW_TRY(ww_via_parse(&transfer->via, options->via));
     }
@@ -217,7 +217,7 @@ static ww_status carry_out(ww_transfer *transfer, ww_segment *segments, size_t c
 }
 
 ww_status ww_transfer_run(ww_context *context, ww_segment *segments, size_t count,
-                          const ww_get_options *options) {
+                          const ww_io_options *options) {
     double start = ww_now();
     /* The error and the report are large and have nothing to clear. */
     ww_transfer transfer;

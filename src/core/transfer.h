@@ -37,7 +37,7 @@ typedef struct ww_queue {
 struct ww_transfer {
     ww_context *context;
     ww_gpu *gpu; /* NULL if the destinations are in host memory */
-    ww_get_options options;
+    ww_io_options options;
     int via;
     uint64_t total;
     unsigned refused; /* a bit for each path that gave up partway */
@@ -63,7 +63,7 @@ typedef struct ww_turn {
 
 /* Runs the segments, which it may reorder, and returns when none is being written any more. */
 ww_status ww_transfer_run(ww_context *context, ww_segment *segments, size_t count,
-                          const ww_get_options *options);
+                          const ww_io_options *options);
 
 /* Queues the bytes that sorted segments hold from `begin` to `end` of their file or files. */
 ww_status ww_plan(ww_transfer *transfer, const ww_segment *segments, size_t count, uint64_t begin,

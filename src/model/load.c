@@ -57,7 +57,7 @@ static ww_status explain_change(ww_status status, const ww_segment *segments, si
 
 static ww_status load_through(ww_segment *segments, bool *used, ww_context *context,
                               const ww_model *model, const ww_target *targets, size_t count,
-                              const ww_get_options *options) {
+                              const ww_io_options *options) {
     for (size_t i = 0; i < count; i++) {
         WW_TRY(to_segment(&segments[i], model, &targets[i]));
         used[model->tensors.items[targets[i].tensor].shard] = true;
@@ -71,7 +71,7 @@ static ww_status load_through(ww_segment *segments, bool *used, ww_context *cont
 }
 
 ww_status ww_model_load_into(ww_context *context, const ww_model *model, const ww_target *targets,
-                             size_t count, const ww_get_options *options) {
+                             size_t count, const ww_io_options *options) {
     WW_REQUIRE(model);
     if (count > 0) {
         WW_REQUIRE(targets);
@@ -117,7 +117,7 @@ static uint64_t footprint(const ww_tensor *tensor) {
 }
 
 static ww_status load_selected(ww_weights *weights, ww_target *targets, const ww_model *model,
-                               const bool *selected, const ww_get_options *options) {
+                               const bool *selected, const ww_io_options *options) {
     uint64_t size = 0;
     for (size_t i = 0; i < model->tensors.count; i++) {
         size += selected[i] ? footprint(&model->tensors.items[i]) : 0;
@@ -136,7 +136,7 @@ static ww_status load_selected(ww_weights *weights, ww_target *targets, const ww
 }
 
 ww_status ww_model_load(ww_weights **weights, ww_context *context, const ww_model *model,
-                        const char *const *names, size_t count, const ww_get_options *options) {
+                        const char *const *names, size_t count, const ww_io_options *options) {
     WW_REQUIRE(weights);
     *weights = NULL;
     WW_REQUIRE(model);

@@ -82,7 +82,7 @@ void rig_reopen(rig *self, ww_context_options options) {
 
 int rig_set_up(void **state) {
     static rig self;
-    self = (rig){.options = WW_OPTIONS(ww_get_options), .variant = *state};
+    self = (rig){.options = WW_OPTIONS(ww_io_options), .variant = *state};
     live_before = fake ? fake->live : 0;
     rig_reopen(&self, (ww_context_options){0});
     rig_clear_report(&self);
@@ -176,7 +176,7 @@ void write_pattern(const char *path, uint64_t offset, uint64_t size) {
 ww_endpoint open_pattern(const rig *self, const char *path, uint64_t size) {
     write_pattern(path, 0, size);
     ww_endpoint endpoint = 0;
-    assert_ok(ww_file_open(&endpoint, self->context, path));
+    assert_ok(ww_file_open(&endpoint, self->context, path, WW_ACCESS_READ));
     return endpoint;
 }
 

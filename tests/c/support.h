@@ -38,7 +38,7 @@ void support_finish(void);
  * that nothing has leaked. */
 typedef struct rig {
     ww_context *context;
-    ww_get_options options;
+    ww_io_options options;
     const void *variant; /* the test's initial state */
 } rig;
 

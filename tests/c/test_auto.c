@@ -36,7 +36,7 @@ static ww_endpoint open_cold(rig *self) {
     }
     assert_int_equal(bytes_on(self, WW_PATH_DIRECT), SIZE);
     assert_ok(ww_endpoint_close(self->context, file));
-    assert_ok(ww_file_open(&file, self->context, "data"));
+    assert_ok(ww_file_open(&file, self->context, "data", WW_ACCESS_READ));
     return file;
 }
 
@@ -142,7 +142,7 @@ static void a_hung_drive_times_out(void **state) {
         .size = sizeof options, .device = "cpu", .timeout_ms = 200, .staging_size = 3 * MIB};
     assert_ok(ww_context_create(&context, &options));
     ww_endpoint file = 0;
-    assert_ok(ww_file_open(&file, context, "data"));
+    assert_ok(ww_file_open(&file, context, "data", WW_ACCESS_READ));
     buffer out = buffer_new(self, false, 8 * MIB);
     inject((fault_plan){.kind = FAULT_HANG});
     for (int i = 0; i < 4; i++) {
@@ -173,7 +173,7 @@ static void a_pinned_file_is_mapped(void **state) {
 static void get_a_gigabyte(rig *self) {
     void *memory = NULL;
     ww_endpoint file = 0;
-    assert_ok(ww_file_open(&file, self->context, "data"));
+    assert_ok(ww_file_open(&file, self->context, "data", WW_ACCESS_READ));
     assert_ok(ww_memory_alloc(&memory, self->context, GIB));
     evict("data", 0, 0);
     rig_clear_report(self);

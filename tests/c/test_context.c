@@ -15,11 +15,13 @@ static ww_status get(rig *self, const buffer *out, ww_endpoint file) {
 static void endpoints_are_checked(void **state) {
     rig *self = *state;
     ww_endpoint file = 0;
-    assert_status(ww_file_open(&file, self->context, "no\033such"), WW_ERR_NOT_FOUND,
-                  "no\\x1bsuch: cannot open");
-    assert_status(ww_file_open(&file, self->context, "."), WW_ERR_INVALID, "is a folder");
+    assert_status(ww_file_open(&file, self->context, "no\033such", WW_ACCESS_READ),
+                  WW_ERR_NOT_FOUND, "no\\x1bsuch: cannot open");
+    assert_status(ww_file_open(&file, self->context, ".", WW_ACCESS_READ), WW_ERR_INVALID,
+                  "is a folder");
     assert_int_equal(mkfifo("pipe", 0600), 0);
-    assert_status(ww_file_open(&file, self->context, "pipe"), WW_ERR_INVALID, "is a pipe");
+    assert_status(ww_file_open(&file, self->context, "pipe", WW_ACCESS_READ), WW_ERR_INVALID,
+                  "is a pipe");
 
     file = open_pattern(self, "data", 100);
     uint64_t size = 0;

@@ -103,8 +103,8 @@ static void check_ranges(rig *self, const ww_endpoint files[2], size_t count, ui
     }
     const unsigned char *bytes = buffer_read(&out);
     for (size_t i = 0; i < count; i++) {
-        const unsigned char *at = bytes + ((unsigned char *)ranges[i].destination - out.start);
-        assert_true(is_pattern(at, ranges[i].source.offset, ranges[i].size));
+        const unsigned char *at = bytes + ((unsigned char *)ranges[i].memory - out.start);
+        assert_true(is_pattern(at, ranges[i].address.offset, ranges[i].size));
         assert_true(is_guard(at + ranges[i].size, most + 1 - ranges[i].size));
     }
     buffer_free(&out);
@@ -231,7 +231,7 @@ typedef struct caller {
 
 static void *call_repeatedly(void *argument) {
     caller *self = argument;
-    ww_get_options options = WW_OPTIONS(ww_get_options);
+    ww_io_options options = WW_OPTIONS(ww_io_options);
     options.via = self->shared->options.via;
     for (int i = 0; i < 24; i++) {
         uint64_t size = 1 + (next_random(&self->random) % (i % 3 ? 9000 : self->out.size));
@@ -300,7 +300,7 @@ static void a_pinned_file_that_is_rewritten_gives_its_new_bytes(void **state) {
     rig *self = *state;
     write_pattern("data", FILE_SIZE - 1, 1);
     ww_endpoint file = 0;
-    assert_ok(ww_file_open(&file, self->context, "data"));
+    assert_ok(ww_file_open(&file, self->context, "data", WW_ACCESS_READ));
     assert_ok(ww_file_pin(self->context, file));
     assert_int_equal(truncate("data", 0), 0);
     write_pattern("data", 0, FILE_SIZE);

@@ -74,7 +74,7 @@ def test_progress_shows_on_a_terminal_only(folder, command):
     [
         (["load"], "name a model"),
         (["lode", "x"], '"lode" is not a command'),
-        (["bench", "io"], '"bench io" is not a command'),
+        (["bench", "iops"], '"bench iops" is not a command'),
         (["load", "x", "--fast"], "--fast is not understood"),
         (["inspect", "x", "--digest"], "--digest is not understood"),
         (["load", "x", "--via", "warp"], '"warp" is not a path'),
