@@ -17,14 +17,15 @@ if(WARPWAY_CUDA AND WARPWAY_NVCC)
     target_compile_definitions(warpway_objects PRIVATE WARPWAY_HAS_NVTX)
   endif()
 
-  set(fatbin ${PROJECT_BINARY_DIR}/scatter.fatbin)
+  set(fatbin ${PROJECT_BINARY_DIR}/kernels.fatbin)
+  file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/*)
   add_custom_command(
     OUTPUT ${fatbin} ${fatbin}.c
     COMMAND ${WARPWAY_NVCC} --fatbin -std=c++17 -arch=${WARPWAY_CUDA_ARCH} -Wno-deprecated-gpu-targets
-            -I${PROJECT_SOURCE_DIR}/src -o ${fatbin} ${PROJECT_SOURCE_DIR}/src/kernels/scatter.cu
-    COMMAND ${CMAKE_COMMAND} -DINPUT=${fatbin} -DSYMBOL=ww_scatter_fatbin
+            -I${PROJECT_SOURCE_DIR}/src -o ${fatbin} ${PROJECT_SOURCE_DIR}/src/kernels/module.cu
+    COMMAND ${CMAKE_COMMAND} -DINPUT=${fatbin} -DSYMBOL=ww_kernels_fatbin
             -P ${CMAKE_CURRENT_LIST_DIR}/Embed.cmake
-    DEPENDS src/kernels/scatter.cu src/kernels/scatter.h ${CMAKE_CURRENT_LIST_DIR}/Embed.cmake
+    DEPENDS ${kernel_sources} ${CMAKE_CURRENT_LIST_DIR}/Embed.cmake
     VERBATIM)
   target_sources(warpway_objects PRIVATE src/platform/cuda_driver.c src/platform/gpu.c ${fatbin}.c)
 
@@ -49,7 +50,8 @@ else()
 endif()
 
 if(WARPWAY_HAS_CUFILE)
-  target_sources(warpway_objects PRIVATE src/platform/cufile_library.c)
+  target_sources(warpway_objects PRIVATE src/platform/cufile_library.c src/platform/cufile_io.c
+                                         src/platform/cufile_probe.c)
 else()
   target_sources(warpway_objects PRIVATE src/platform/cufile_absent.c)
   if(WARPWAY_HAS_CUDA)

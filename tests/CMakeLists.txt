@@ -23,6 +23,8 @@ endfunction()
 
 if(WARPWAY_HAS_CUDA)
   add_double(cuda 1)
+  target_sources(fake_cuda PRIVATE doubles/fake_kernels.c)
+  target_link_libraries(fake_cuda PRIVATE PkgConfig::ISAL)
 endif()
 if(WARPWAY_HAS_CUFILE)
   add_double(cufile 0)

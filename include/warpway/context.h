@@ -47,10 +47,10 @@ WW_API const ww_setting *ww_setting_at(size_t index);
  * In a forked child the parent's contexts answer WW_ERR_FORKED. */
 WW_API ww_status ww_context_create(ww_context **context, const ww_context_options *options);
 
-/* Closes the context's endpoints and registrations. Free its memory and weights first. */
+/* Closes the context's endpoints and registrations. Release everything else of it first. */
 WW_API void ww_context_destroy(ww_context *context);
 
-/* Gives back the staging memory that is kept for the next get. Like any release of pinned
+/* Gives back the staging and snapshot memory that is kept for next time. Like any release of pinned
  * memory, this may wait for kernels that are running. */
 WW_API void ww_context_trim(ww_context *context);
 
@@ -60,7 +60,7 @@ WW_API const char *ww_context_device(const ww_context *context);
 /* The GPU's name, or "host memory" and, if the device was "auto", why no GPU is used. */
 WW_API const char *ww_context_description(const ww_context *context);
 
-/* Staging memory that the context holds now, in bytes. Either output may be NULL. */
+/* Staging and snapshot memory that the context holds now, in bytes. Either output may be NULL. */
 WW_API void ww_context_staging(uint64_t *host, uint64_t *gpu, ww_context *context);
 
 #endif

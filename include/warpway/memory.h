@@ -22,12 +22,16 @@ WW_API ww_status ww_memory_copy(ww_context *context, void *destination, const vo
 WW_API ww_status ww_memory_crc32c(uint32_t *crc, ww_context *context, const void *memory,
                                   uint64_t size);
 
-/* Prepares a buffer that many gets will write. It is never required. GPU memory is registered with
- * cuFile when that path first writes it; host memory is faulted in and, in a GPU context, pinned.
- * Buffers must not overlap. */
+/* A non-blocking CUDA stream; NULL in a host context. */
+WW_API ww_status ww_cuda_stream_create(void **stream, ww_context *context);
+WW_API void ww_cuda_stream_destroy(ww_context *context, void *stream);
+
+/* Prepares a buffer that many gets or puts will use. It is never required. GPU memory is registered
+ * with cuFile when that path first uses it; host memory is faulted in and, in a GPU context,
+ * pinned. Buffers must not overlap. */
 WW_API ww_status ww_buffer_register(ww_context *context, void *buffer, uint64_t size);
 
-/* Call it before freeing the buffer, when no get is writing it. */
+/* Call it before freeing the buffer, when no get or put is using it. */
 WW_API ww_status ww_buffer_unregister(ww_context *context, void *buffer);
 
 #endif

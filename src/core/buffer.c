@@ -87,6 +87,10 @@ ww_status ww_buffer_unregister(ww_context *context, void *buffer) {
                          : ww_fail(WW_ERR_INVALID, "no registered buffer starts at %p", buffer);
 }
 
+static bool holds(const ww_buffer *buffer, const char *start, uint64_t size) {
+    return start >= buffer->start && start + size <= buffer->start + buffer->size;
+}
+
 char *ww_buffer_cufile_base(ww_context *context, char *start, uint64_t size) {
     pthread_mutex_lock(&context->buffers_lock);
     ww_buffer *buffer = find_overlap(context, start, size);
@@ -95,11 +99,18 @@ char *ww_buffer_cufile_base(ww_context *context, char *start, uint64_t size) {
         bool accepted = ww_cufile_register(buffer->start, buffer->size);
         buffer->state = accepted ? WW_BUFFER_IN_CUFILE : WW_BUFFER_PLAIN;
     }
-    bool inside = buffer && buffer->state == WW_BUFFER_IN_CUFILE && start >= buffer->start &&
-                  start + size <= buffer->start + buffer->size;
+    bool inside = buffer && buffer->state == WW_BUFFER_IN_CUFILE && holds(buffer, start, size);
     char *base = inside ? buffer->start : start;
     pthread_mutex_unlock(&context->buffers_lock);
     return base;
+}
+
+bool ww_buffer_is_registered(ww_context *context, const char *start, uint64_t size) {
+    pthread_mutex_lock(&context->buffers_lock);
+    const ww_buffer *buffer = find_overlap(context, start, size);
+    bool inside = buffer && buffer->state != WW_BUFFER_PLAIN && holds(buffer, start, size);
+    pthread_mutex_unlock(&context->buffers_lock);
+    return inside;
 }
 
 void ww_buffers_release(ww_context *context) {

@@ -3,29 +3,32 @@
 
 #include "base/clock.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 #include <warpway/text.h>
 
 /* Long enough that draining a pipeline to give way costs little. */
 #define TURN_SECONDS 0.02
 
-ww_chunk *ww_turn_next(ww_turn *turn) {
+ww_parcel *ww_turn_next(ww_turn *turn) {
     ww_queue *queue = turn->queue;
-    if (turn->gave_way || turn->transfer->stopped || queue->refused) {
+    const atomic_bool *canceled = turn->transfer->order->canceled;
+    if (turn->gave_way || turn->transfer->stopped || queue->refused || (canceled && *canceled)) {
         return NULL;
     }
-    if (turn->may_give_way && ww_workers_wanted(&turn->transfer->context->workers) &&
+    if (turn->may_give_way && ww_workers_wanted(&turn->transfer->crew->workers) &&
         ww_now() - turn->started > TURN_SECONDS) {
         turn->gave_way = true;
         return NULL;
     }
     size_t index = queue->next++;
-    if (index >= queue->chunks.count) {
+    if (index >= queue->parcels.count) {
         return NULL;
     }
-    turn->current = &queue->chunks.items[index];
-    return turn->current;
+    turn->current = queue->parcels.items[index].chunks;
+    return &queue->parcels.items[index];
 }
 
 void ww_transfer_note(ww_transfer *transfer, ww_path path, bool used, const char *reason) {
@@ -36,12 +39,18 @@ void ww_transfer_note(ww_transfer *transfer, ww_path path, bool used, const char
     }
 }
 
-void ww_chunk_finish(ww_transfer *transfer, ww_chunk *chunk, ww_path path) {
+void ww_parcel_finish(ww_transfer *transfer, const ww_parcel *parcel, ww_path path) {
     uint64_t bytes = 0;
-    for (uint32_t i = 0; i < chunk->count; i++) {
-        bytes += ww_chunk_piece(chunk, i).size;
+    WW_EACH_CHUNK(chunk, parcel) {
+        for (uint32_t i = 0; i < chunk->count; i++) {
+            ww_segment piece = ww_chunk_piece(chunk, i);
+            bytes += piece.size;
+            if (piece.moved) {
+                *piece.moved += piece.size;
+            }
+        }
+        chunk->done = true;
     }
-    chunk->done = true;
     transfer->bytes[path] += bytes;
 }
 
@@ -49,13 +58,13 @@ typedef struct label {
     char text[224];
 } label;
 
-static label label_of(const ww_segment *segment) {
+static label label_of(const ww_segment *segment, bool put) {
     label result;
     if (segment->tensor) {
         snprintf(result.text, sizeof result.text, "tensor " WW_QUOTED, segment->tensor);
     } else {
-        snprintf(result.text, sizeof result.text, "the get of %" PRIu64 " bytes at offset %" PRIu64,
-                 segment->size, segment->offset);
+        snprintf(result.text, sizeof result.text, "the %s of %" PRIu64 " bytes at offset %" PRIu64,
+                 put ? "put" : "get", segment->size, segment->offset);
     }
     return result;
 }
@@ -66,31 +75,48 @@ ww_status ww_segments_check_size(const ww_segment *segments, size_t count, uint6
         if (end > file_size) {
             bool shrank = file_size < (uint64_t)segment->file->opened.st_size;
             return ww_fail(WW_ERR_TRUNCATED, "%s: ends %s before %s does%s", segment->file->path,
-                           ww_size_format(end - file_size).text, label_of(segment).text,
+                           ww_size_format(end - file_size).text, label_of(segment, false).text,
                            shrank ? "; it shrank after it was opened" : "");
         }
     }
     return WW_OK;
 }
 
-ww_status ww_chunk_check_size(const ww_chunk *chunk) {
+ww_status ww_chunk_check_size(const ww_chunk *chunk, bool put) {
+    if (put) {
+        return WW_OK;
+    }
     struct stat state;
     WW_TRY(ww_file_stat(&state, ww_chunk_file(chunk)));
     return ww_segments_check_size(chunk->segments, chunk->count, (uint64_t)state.st_size);
 }
 
-ww_status ww_chunk_fail(const ww_chunk *chunk, uint64_t offset, int native, const char *cause) {
-    WW_TRY(ww_chunk_check_size(chunk));
+ww_status ww_parcel_check_size(const ww_parcel *parcel) {
+    struct stat state = {0};
+    WW_EACH_CHUNK(chunk, parcel) {
+        if (chunk == parcel->chunks || ww_chunk_file(chunk) != ww_chunk_file(chunk - 1)) {
+            WW_TRY(ww_file_stat(&state, ww_chunk_file(chunk)));
+        }
+        WW_TRY(ww_segments_check_size(chunk->segments, chunk->count, (uint64_t)state.st_size));
+    }
+    return WW_OK;
+}
+
+ww_status ww_chunk_fail(const ww_chunk *chunk, bool put, uint64_t offset, int native,
+                        const char *cause) {
+    WW_TRY(ww_chunk_check_size(chunk, put));
     const ww_segment *segment = chunk->segments;
     while (segment < chunk->segments + chunk->count - 1 &&
            segment->offset + segment->size <= offset) {
         segment++;
     }
-    if (native == 0) {
+    if (native == 0 && !put) {
         return ww_fail(WW_ERR_TRUNCATED,
                        "%s: ended at byte %" PRIu64 ", within %s; was it being rewritten?",
-                       segment->file->path, offset, label_of(segment).text);
+                       segment->file->path, offset, label_of(segment, put).text);
     }
-    return ww_fail_native(WW_ERR_IO, native, "%s: reading %s failed at byte %" PRIu64 ": %s",
-                          segment->file->path, label_of(segment).text, offset, cause);
+    return ww_fail_native(WW_ERR_IO, native ? native : EIO,
+                          "%s: %s %s failed at byte %" PRIu64 ": %s", segment->file->path,
+                          put ? "writing" : "reading", label_of(segment, put).text, offset,
+                          native ? cause : strerror(EIO));
 }

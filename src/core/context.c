@@ -1,5 +1,8 @@
 #include "core/context.h"
 
+#include "base/numbers.h"
+#include "core/snapshot.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -12,8 +15,11 @@ static ww_status open_device(ww_context *context) {
         return WW_OK;
     }
     int ordinal = device == WW_DEVICE_AUTO ? 0 : device;
-    ww_status status =
-        ww_gpu_open(&context->gpu, ordinal, (double)context->settings.timeout_ms / 1000);
+    ww_status status = ww_gpu_open(&context->gpu, ordinal, ww_settings_timeout(&context->settings));
+    if (status == WW_ERR_UNAVAILABLE && device == WW_DEVICE_AUTO && context->settings.strict) {
+        return ww_fail_native(status, ww_error_native(), "WARPWAY_STRICT needs a GPU, but %s",
+                              ww_error_message());
+    }
     if (status == WW_ERR_UNAVAILABLE && device == WW_DEVICE_AUTO) {
         snprintf(context->description, sizeof context->description, "host memory, since %.280s",
                  ww_error_message());
@@ -38,8 +44,12 @@ static void place_workers(ww_context *context) {
     ww_settings *settings = &context->settings;
     long cache_size = sysconf(_SC_LEVEL3_CACHE_SIZE);
     ww_settings_fit(settings, placement.cpu_count, cache_size > 0 ? (uint64_t)cache_size : 0);
-    ww_staging_init(&context->staging, settings, context->gpu, placement.numa_node);
-    ww_workers_init(&context->workers, (unsigned)settings->threads, &placement.cpus);
+    settings->snapshot_size = ww_min(settings->snapshot_size, ww_host_capacity("") / 2);
+    ww_crew *crews[] = {&context->crew, &context->stream_crew};
+    for (size_t i = 0; i < WW_COUNT(crews); i++) {
+        ww_staging_init(&crews[i]->staging, settings, context->gpu, placement.numa_node);
+        ww_workers_init(&crews[i]->workers, (unsigned)settings->threads, &placement.cpus);
+    }
 }
 
 ww_status ww_context_create(ww_context **context, const ww_context_options *options) {
@@ -60,6 +70,8 @@ ww_status ww_context_create(ww_context **context, const ww_context_options *opti
     created->owner = getpid();
     pthread_mutex_init(&created->endpoints_lock, NULL);
     pthread_mutex_init(&created->buffers_lock, NULL);
+    pthread_mutex_init(&created->streams_lock, NULL);
+    ww_snapshot_pool_init(&created->snapshots);
     place_workers(created);
     *context = created;
     return WW_OK;
@@ -70,26 +82,36 @@ void ww_context_destroy(ww_context *context) {
     if (!context || context->owner != getpid()) {
         return;
     }
-    ww_workers_close(&context->workers);
+    ww_workers_close(&context->crew.workers);
+    ww_workers_close(&context->stream_crew.workers);
     bool entered = ww_context_enter(context) == WW_OK;
     for (size_t i = 0; i < context->endpoints.count; i++) {
-        ww_file_release(context->endpoints.items[i]);
+        ww_store_release(context->endpoints.items[i]);
     }
     ww_buffers_release(context);
-    ww_staging_close(&context->staging);
+    ww_staging_close(&context->crew.staging);
+    ww_staging_close(&context->stream_crew.staging);
+    ww_snapshot_pool_trim(context);
     if (entered) {
         ww_context_leave(context);
     }
     ww_gpu_close(context->gpu);
     pthread_mutex_destroy(&context->endpoints_lock);
     pthread_mutex_destroy(&context->buffers_lock);
+    pthread_mutex_destroy(&context->streams_lock);
     free((void *)context->endpoints.items);
     free(context);
 }
 
 void ww_context_trim(ww_context *context) {
     if (ww_context_enter(context) == WW_OK) {
-        ww_staging_trim(&context->staging);
+        ww_staging_trim(&context->crew.staging);
+        pthread_mutex_lock(&context->streams_lock);
+        if (context->streams == 0) {
+            ww_staging_trim(&context->stream_crew.staging);
+        }
+        pthread_mutex_unlock(&context->streams_lock);
+        ww_snapshot_pool_trim(context);
         ww_context_leave(context);
     }
 }
@@ -103,9 +125,20 @@ const char *ww_context_description(const ww_context *context) {
 }
 
 void ww_context_staging(uint64_t *host, uint64_t *gpu, ww_context *context) {
+    uint64_t on_host = 0;
+    uint64_t on_gpu = 0;
     /* A forked child has none of it. */
-    ww_staging none = {.lock = PTHREAD_MUTEX_INITIALIZER};
-    ww_staging_usage(host, gpu, context->owner == getpid() ? &context->staging : &none);
+    if (context->owner == getpid()) {
+        ww_staging_add_usage(&on_host, &on_gpu, &context->crew.staging);
+        ww_staging_add_usage(&on_host, &on_gpu, &context->stream_crew.staging);
+        on_host += context->snapshots.size;
+    }
+    if (host) {
+        *host = on_host;
+    }
+    if (gpu) {
+        *gpu = on_gpu;
+    }
 }
 
 ww_status ww_context_check(const ww_context *context) {

@@ -4,20 +4,39 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
-static ww_status open_regular(ww_file *file) {
-    /* O_NONBLOCK, or a FIFO would wait for a writer for ever. It comes off again below, since
-     * cuFile refuses it. */
-    file->descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-    if (file->descriptor < 0) {
-        return ww_fail_system(errno, file->path, "open");
+static ww_status open_descriptor(ww_file *file, ww_access access) {
+    /* O_NONBLOCK, or a FIFO would wait for a writer for ever. It comes off again, since cuFile
+     * refuses it. */
+    int flags = (file->writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
+    bool may_create = access >= WW_ACCESS_CREATE;
+    file->descriptor = open(file->path, flags | (may_create ? O_CREAT | O_EXCL : 0), 0666);
+    file->created = may_create && file->descriptor >= 0;
+    if (file->descriptor < 0 && errno == EEXIST && access == WW_ACCESS_CREATE) {
+        file->descriptor = open(file->path, flags | O_CREAT, 0666);
     }
+    if (file->descriptor < 0) {
+        return ww_fail_system(errno, file->path, may_create ? "create" : "open");
+    }
+    if (file->writable) {
+        /* Now, since the working directory may change. */
+        char *resolved = realpath(file->path, NULL);
+        file->folder = resolved ? strdup(dirname(resolved)) : NULL;
+        free(resolved);
+        file->name_unflushed = may_create;
+    }
+    return may_create && !file->folder ? ww_fail_system(errno, file->path, "find its folder")
+                                       : WW_OK;
+}
+
+static ww_status open_regular(ww_file *file, ww_access access) {
+    WW_TRY(open_descriptor(file, access));
     WW_TRY(ww_file_stat(&file->opened, file));
     if (!S_ISREG(file->opened.st_mode)) {
         return ww_fail(WW_ERR_INVALID, "%s: is a %s, not a regular file", file->path,
@@ -30,7 +49,7 @@ static ww_status open_regular(ww_file *file) {
     return WW_OK;
 }
 
-ww_status ww_file_acquire(ww_file **file, const char *path) {
+ww_status ww_file_acquire_for(ww_file **file, const char *path, ww_access access) {
     static _Atomic(uint64_t) serials;
     size_t path_size = strlen(path) + 1;
     ww_file *opened = calloc(1, sizeof *opened + path_size);
@@ -41,14 +60,26 @@ ww_status ww_file_acquire(ww_file **file, const char *path) {
     opened->references = 1;
     opened->serial = serials++;
     opened->direct_descriptor = -1;
+    opened->writable = access != WW_ACCESS_READ;
     pthread_mutex_init(&opened->lock, NULL);
-    ww_status status = open_regular(opened);
+    pthread_mutex_init(&opened->flush_lock, NULL);
+    ww_status status = open_regular(opened, access);
     if (status != WW_OK) {
         ww_file_release(opened);
         return status;
     }
     *file = opened;
     return WW_OK;
+}
+
+ww_status ww_file_acquire(ww_file **file, const char *path) {
+    return ww_file_acquire_for(file, path, WW_ACCESS_READ);
+}
+
+void ww_file_uncreate(const ww_file *file) {
+    if (file->created) {
+        unlink(file->path);
+    }
 }
 
 void ww_file_release(ww_file *file) {
@@ -59,6 +90,7 @@ void ww_file_release(ww_file *file) {
         ww_cufile_close(file->cufile);
     }
     ww_mapping_close(&file->pin);
+    ww_file_close_views(file);
     ww_cache_probe_close(file->probe);
     if (file->direct_descriptor >= 0) {
         close(file->direct_descriptor);
@@ -67,6 +99,8 @@ void ww_file_release(ww_file *file) {
         close(file->descriptor);
     }
     pthread_mutex_destroy(&file->lock);
+    pthread_mutex_destroy(&file->flush_lock);
+    free(file->folder);
     free(file);
 }
 
@@ -79,13 +113,16 @@ bool ww_file_same_contents(const struct stat *before, const struct stat *after) 
            before->st_mtim.tv_nsec == after->st_mtim.tv_nsec;
 }
 
-int ww_file_read(uint64_t *got, const ww_file *file, void *buffer, uint64_t size, uint64_t offset) {
-    *got = 0;
-    while (*got < size) {
-        ssize_t step =
-            pread(file->descriptor, (char *)buffer + *got, size - *got, (off_t)(offset + *got));
+int ww_file_move(uint64_t *moved, const ww_file *file, bool write, void *buffer, uint64_t size,
+                 uint64_t offset) {
+    *moved = 0;
+    while (*moved < size) {
+        char *rest = (char *)buffer + *moved;
+        off_t at = (off_t)(offset + *moved);
+        ssize_t step = write ? pwrite(file->descriptor, rest, size - *moved, at)
+                             : pread(file->descriptor, rest, size - *moved, at);
         if (step > 0) {
-            *got += (uint64_t)step;
+            *moved += (uint64_t)step;
         } else if (step == 0) {
             break;
         } else if (errno != EINTR) {
@@ -95,9 +132,58 @@ int ww_file_read(uint64_t *got, const ww_file *file, void *buffer, uint64_t size
     return 0;
 }
 
+int ww_file_read(uint64_t *got, const ww_file *file, void *buffer, uint64_t size, uint64_t offset) {
+    return ww_file_move(got, file, false, buffer, size, offset);
+}
+
+ww_status ww_file_allocate(const ww_file *file, uint64_t begin, uint64_t end) {
+    while (fallocate(file->descriptor, 0, (off_t)begin, (off_t)(end - begin)) != 0) {
+        if (errno == EOPNOTSUPP || errno == ENOSYS || errno == EINVAL) {
+            return ww_fail_native(WW_ERR_UNAVAILABLE, errno,
+                                  "the file system cannot lengthen a file with fallocate");
+        }
+        if (errno != EINTR) {
+            return ww_fail_system(errno, file->path, "make room for a put");
+        }
+    }
+    return WW_OK;
+}
+
+static ww_status flush_name(ww_file *file) {
+    int folder = open(file->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    /* EINVAL is from a file system that has nothing to flush in a folder. */
+    file->name_unflushed = folder < 0 || (fsync(folder) != 0 && errno != EINVAL);
+    ww_status status =
+        file->name_unflushed ? ww_fail_system(errno, file->folder, "flush the folder") : WW_OK;
+    if (folder >= 0) {
+        close(folder);
+    }
+    return status;
+}
+
+ww_status ww_file_flush(ww_file *file) {
+    /* Linux tells only one caller of a failure, so flushes take turns and remember it. */
+    pthread_mutex_lock(&file->flush_lock);
+    while (!file->flush_error && fdatasync(file->descriptor) != 0) {
+        file->flush_error = errno == EINTR ? 0 : errno;
+    }
+    ww_status status = WW_OK;
+    if (file->flush_error) {
+        status = ww_fail_native(WW_ERR_IO, file->flush_error,
+                                "%s: cannot flush: %s; puts may be lost, so open it again and "
+                                "repeat them",
+                                file->path, strerror(file->flush_error));
+    } else if (file->name_unflushed) {
+        status = flush_name(file);
+    }
+    pthread_mutex_unlock(&file->flush_lock);
+    return status;
+}
+
 int ww_file_direct(ww_file *file) {
     int none = -1;
-    int opened = file->direct_descriptor < 0 ? ww_reopen(file->descriptor, O_DIRECT) : -1;
+    int flags = O_DIRECT | (file->writable ? O_RDWR : O_RDONLY);
+    int opened = file->direct_descriptor < 0 ? ww_reopen(file->descriptor, flags) : -1;
     if (opened >= 0 && !atomic_compare_exchange_strong(&file->direct_descriptor, &none, opened)) {
         close(opened);
     }
@@ -112,87 +198,4 @@ ww_residency ww_file_residency(ww_file *file, uint64_t offset, uint64_t size) {
         ww_cache_probe_close(opened);
     }
     return file->probe ? ww_cache_probe_sample(file->probe, offset, size) : WW_RESIDENCY_UNKNOWN;
-}
-
-static ww_status populate(const ww_mapping *mapping) {
-    while (madvise(mapping->host, mapping->size, MADV_POPULATE_READ) != 0) {
-        /* EFAULT stands for the SIGBUS that a touch would have raised. */
-        if (errno == EFAULT || errno == EIO || errno == EHWPOISON) {
-            return ww_fail_native(WW_ERR_IO, EIO, "%s", strerror(EIO));
-        }
-        if (errno != EINTR) {
-            return ww_fail_native(WW_ERR_UNAVAILABLE, errno,
-                                  "MADV_POPULATE_READ is refused (%s); it needs Linux 5.14",
-                                  strerror(errno));
-        }
-    }
-    return WW_OK;
-}
-
-ww_status ww_mapping_open(ww_mapping *mapping, const ww_file *file, ww_gpu *gpu, uint64_t offset,
-                          uint64_t size) {
-    uint64_t page = (uint64_t)getpagesize();
-    *mapping = (ww_mapping){.offset = ww_round_down(offset, page)};
-    mapping->size = ww_round_up(offset + size, page) - mapping->offset;
-    void *host =
-        mmap(NULL, mapping->size, PROT_READ, MAP_SHARED, file->descriptor, (off_t)mapping->offset);
-    if (host == MAP_FAILED) {
-        return ww_fail_native(WW_ERR_UNAVAILABLE, errno, "the file cannot be mapped (%s)",
-                              strerror(errno));
-    }
-    mapping->host = host;
-    ww_status status = populate(mapping);
-    if (status == WW_OK && gpu &&
-        ww_gpu_pin(&mapping->view, gpu, host, mapping->size, true) != WW_OK) {
-        status = ww_fail_native(WW_ERR_UNAVAILABLE, ww_error_native(), "%s", ww_error_message());
-    }
-    if (status != WW_OK) {
-        ww_mapping_close(mapping);
-        return status;
-    }
-    mapping->gpu = gpu;
-    return WW_OK;
-}
-
-void ww_mapping_close(ww_mapping *mapping) {
-    if (mapping->host && !ww_gpu_stuck(mapping->gpu) && ww_gpu_enter(mapping->gpu) == WW_OK) {
-        if (mapping->gpu) {
-            ww_gpu_unpin(mapping->gpu, mapping->host);
-        }
-        ww_gpu_leave(mapping->gpu);
-        munmap(mapping->host, mapping->size);
-    }
-    *mapping = (ww_mapping){0};
-}
-
-bool ww_file_pin_holds(const ww_file *file, const struct stat *now) {
-    return file->pin_ready && ww_file_same_contents(&file->pinned, now) &&
-           ww_file_stamp(&file->pinned) == ww_file_stamp(now);
-}
-
-static ww_status pin_locked(ww_file *file, ww_gpu *gpu) {
-    struct stat now;
-    WW_TRY(ww_file_stat(&now, file));
-    if (ww_file_pin_holds(file, &now) || now.st_size == 0) {
-        return WW_OK;
-    }
-    if (file->pin_ready) {
-        return ww_fail(WW_ERR_INVALID, "%s: has changed since it was pinned; open it again",
-                       file->path);
-    }
-    ww_status status = ww_mapping_open(&file->pin, file, gpu, 0, (uint64_t)now.st_size);
-    if (status != WW_OK) {
-        return ww_fail_native(status, ww_error_native(), "%s: cannot be pinned: %s", file->path,
-                              ww_error_message());
-    }
-    file->pinned = now;
-    file->pin_ready = true;
-    return WW_OK;
-}
-
-ww_status ww_file_pin_whole(ww_file *file, ww_gpu *gpu) {
-    pthread_mutex_lock(&file->lock);
-    ww_status status = pin_locked(file, gpu);
-    pthread_mutex_unlock(&file->lock);
-    return status;
 }

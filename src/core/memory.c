@@ -1,9 +1,8 @@
-/* Allocating, copying and checking memory on a context's device. */
+/* Allocating and copying memory, and making streams, on a context's device. */
 #include "core/context.h"
 
 #include "base/numbers.h"
 
-#include <isa-l/crc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -67,17 +66,8 @@ ww_status ww_memory_available(uint64_t *size, ww_context *context) {
 
 static ww_status copy_with_gpu(ww_gpu *gpu, void *destination, const void *source, uint64_t size) {
     WW_TRY(ww_gpu_stream_wait(gpu, NULL, NULL, NULL));
-    ww_gpu_event *copied = NULL;
-    WW_TRY(ww_gpu_event_create(&copied));
-    ww_status status = ww_gpu_copy(gpu, WW_GPU_COPIES, destination, source, size);
-    if (status == WW_OK) {
-        status = ww_gpu_event_record(gpu, copied, WW_GPU_COPIES);
-    }
-    if (status == WW_OK) {
-        status = ww_gpu_event_wait(gpu, copied);
-    }
-    ww_gpu_event_destroy(copied);
-    return status;
+    WW_TRY(ww_gpu_copy(gpu, WW_GPU_COPIES, destination, source, size));
+    return ww_gpu_queue_wait(gpu, WW_GPU_COPIES);
 }
 
 ww_status ww_memory_copy(ww_context *context, void *destination, const void *source,
@@ -98,40 +88,18 @@ ww_status ww_memory_copy(ww_context *context, void *destination, const void *sou
     return status;
 }
 
-/* GPU memory comes back through a staging slot, a chunk at a time. */
-static ww_status checksum(uint32_t *crc, ww_context *context, const char *memory, uint64_t size) {
-    bool on_gpu = false;
-    WW_TRY(ww_memory_locate(&on_gpu, &(ww_gpu_allocation){0}, context, memory, size));
-    if (context->gpu) {
-        WW_TRY(ww_gpu_stream_wait(context->gpu, NULL, NULL, NULL));
-    }
-    ww_slot *slot = NULL;
-    if (on_gpu) {
-        WW_TRY(ww_staging_take(&slot, &context->staging, 0));
-    }
-    ww_status status = WW_OK;
-    uint32_t state = UINT32_MAX;
-    for (uint64_t at = 0; at < size && status == WW_OK; at += context->settings.chunk_size) {
-        uint64_t step = ww_min(size - at, context->settings.chunk_size);
-        if (slot) {
-            status = copy_with_gpu(context->gpu, slot->host, memory + at, step);
-        }
-        state = crc32_iscsi((unsigned char *)(slot ? slot->host : memory + at), (int)step, state);
-    }
-    ww_staging_return(&context->staging, slot);
-    *crc = ~state;
+ww_status ww_cuda_stream_create(void **stream, ww_context *context) {
+    WW_REQUIRE(stream);
+    *stream = NULL;
+    WW_TRY(ww_context_enter(context));
+    ww_status status = context->gpu ? ww_gpu_stream_create(stream) : WW_OK;
+    ww_context_leave(context);
     return status;
 }
 
-ww_status ww_memory_crc32c(uint32_t *crc, ww_context *context, const void *memory, uint64_t size) {
-    WW_REQUIRE(crc);
-    *crc = 0;
-    if (size == 0) {
-        return WW_OK;
+void ww_cuda_stream_destroy(ww_context *context, void *stream) {
+    if (stream && ww_context_enter(context) == WW_OK) {
+        ww_gpu_stream_destroy(stream);
+        ww_context_leave(context);
     }
-    WW_REQUIRE(memory);
-    WW_TRY(ww_context_enter(context));
-    ww_status status = checksum(crc, context, memory, size);
-    ww_context_leave(context);
-    return status;
 }

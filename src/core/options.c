@@ -75,7 +75,8 @@ static const declaration declarations[] = {
      FIELD(strict),
      0,
      0},
-    {{"WARPWAY_SNAPSHOT_SIZE", "16G", "most host memory that an asynchronous save holds"},
+    {{"WARPWAY_SNAPSHOT_SIZE", "16G",
+      "most host memory for an asynchronous save; capped at half the RAM"},
      NUMBER,
      FIELD(snapshot_size),
      1,
@@ -139,6 +140,18 @@ ww_status ww_via_parse(int *via, const char *name) {
     }
     return ww_fail(WW_ERR_INVALID,
                    WW_QUOTED " is not a path; choose auto, mapped, direct, staged or cufile", name);
+}
+
+ww_status ww_io_options_keep(ww_io_options *kept, const ww_io_options *given,
+                             const ww_settings *settings) {
+    WW_TRY(ww_options_copy(kept, sizeof *kept, given));
+    int via = settings->via;
+    if (kept->via) {
+        WW_TRY(ww_via_parse(&via, kept->via));
+    }
+    kept->size = sizeof *kept;
+    kept->via = via == WW_VIA_AUTO ? "auto" : ww_path_name((ww_path)via);
+    return WW_OK;
 }
 
 static ww_status parse_device(int *device, const char *name) {

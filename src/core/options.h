@@ -2,8 +2,9 @@
 #ifndef WW_CORE_OPTIONS_H
 #define WW_CORE_OPTIONS_H
 
-#include <warpway/context.h>
-#include <warpway/report.h>
+#include "platform/cufile_library.h"
+
+#include <warpway/io.h>
 
 #define WW_PATH_COUNT 5
 #define WW_VIA_AUTO (-1)
@@ -33,6 +34,19 @@ ww_status ww_options_copy(void *ours, size_t our_size, const void *theirs);
 ww_status ww_settings_resolve(ww_settings *settings, const ww_context_options *options);
 /* Works out the settings that were left to the machine. `cache_size` may be 0 if unknown. */
 void ww_settings_fit(ww_settings *settings, unsigned cpus, uint64_t cache_size);
+
+static inline ww_cufile_tuning ww_settings_cufile(const ww_settings *settings) {
+    return (ww_cufile_tuning){settings->cufile_io_size, settings->cufile_cache_size,
+                              settings->cufile_pinned_size, settings->cufile_batch_size};
+}
+
+static inline double ww_settings_timeout(const ww_settings *settings) {
+    return (double)settings->timeout_ms / 1000;
+}
+
+/* For an object that outlives the call. `via` then points to a name that lasts. */
+ww_status ww_io_options_keep(ww_io_options *kept, const ww_io_options *given,
+                             const ww_settings *settings);
 
 ww_status ww_via_parse(int *via, const char *name);
 

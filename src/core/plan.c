@@ -7,12 +7,18 @@
 #define LARGEST_GAP (16 * WW_KIB)
 /* The page cache is judged in ranges of this size. */
 #define ROUTE_RANGE (8 * WW_MIB)
+/* Asking it takes as long as a small read does, so one answer stands for this many of those. */
+#define SMALL_RUN (256 * WW_KIB)
+#define SMALL_RUNS_PER_ANSWER 32
 
 /* The planning of one file. */
 typedef struct planner {
     ww_transfer *transfer;
     ww_file *file;
+    uint64_t file_size;
+    uint64_t last_end; /* of the bytes that are being planned */
     ww_route_facts facts;
+    unsigned small_runs;
     unsigned prepared; /* a bit for each path that has accepted the file */
     bool routed;       /* whether `path` stands for `facts` */
     ww_path path;
@@ -26,7 +32,7 @@ static uint64_t end_of(const ww_segment *segment) {
 
 static ww_status prepare(planner *plan, ww_path path) {
     if (!(plan->prepared & (1U << path))) {
-        WW_TRY(ww_paths[path]->prepare(plan->transfer, plan->file));
+        WW_TRY(ww_paths[path]->prepare(plan->transfer, plan->file, plan->last_end));
         plan->prepared |= 1U << path;
     }
     return WW_OK;
@@ -36,7 +42,7 @@ static ww_status take_named_path(planner *plan) {
     plan->path = (ww_path)plan->transfer->via;
     ww_status status = prepare(plan, plan->path);
     if (status == WW_ERR_UNAVAILABLE) {
-        return ww_path_fail_named(plan->path, plan->file);
+        return ww_path_fail_refused(plan->transfer, plan->path, plan->file);
     }
     ww_transfer_note(plan->transfer, plan->path, true, "asked for by name");
     return status;
@@ -47,6 +53,9 @@ static ww_status take_best_path(planner *plan) {
     ww_status status = WW_OK;
     /* This ends, since staged accepts every file. */
     while ((status = prepare(plan, route.path)) == WW_ERR_UNAVAILABLE) {
+        if (plan->facts.strict) {
+            return ww_path_fail_refused(plan->transfer, route.path, plan->file);
+        }
         ww_transfer_note(plan->transfer, route.path, false, ww_error_message());
         plan->facts.refused |= 1U << route.path;
         route = ww_route_choose(&plan->facts);
@@ -65,8 +74,11 @@ static ww_status route_range(planner *plan, uint64_t begin, uint64_t end) {
     ww_route_facts *facts = &plan->facts;
     bool automatic = plan->transfer->via == WW_VIA_AUTO;
     if (automatic && facts->total >= WW_ROUTE_SMALL && !facts->memory_file_system &&
-        !facts->pinned) {
-        ww_residency residency = ww_file_residency(plan->file, begin, end - begin);
+        !facts->pinned &&
+        (end - begin > SMALL_RUN || plan->small_runs++ % SMALL_RUNS_PER_ANSWER == 0)) {
+        ww_residency residency = begin < plan->file_size
+                                     ? ww_file_residency(plan->file, begin, end - begin)
+                                     : WW_RESIDENCY_COLD;
         plan->routed &= residency == facts->residency;
         facts->residency = residency;
     }
@@ -79,7 +91,7 @@ static ww_status route_range(planner *plan, uint64_t begin, uint64_t end) {
 
 /* Chunks end on multiples of the path's window. A chunk therefore still fits in one window when a
  * path rounds it out to whole blocks. */
-static ww_status queue_range(planner *plan, ww_path path, uint64_t begin, uint64_t end) {
+static ww_status queue_chunks(planner *plan, ww_path path, uint64_t begin, uint64_t end) {
     uint64_t window = ww_paths[path]->window(plan->transfer);
     while (plan->next < plan->run_end && (begin = ww_max(begin, plan->next->offset)) < end) {
         uint64_t limit = ww_min(end, ww_round_up(begin + 1, window));
@@ -100,6 +112,40 @@ static ww_status queue_range(planner *plan, ww_path path, uint64_t begin, uint64
         begin = limit;
     }
     return WW_OK;
+}
+
+/* A path that writes whole blocks would have to read and rewrite a put's neighbours, which others
+ * may be writing. The page cache merges partial blocks safely. */
+static ww_status queue_partial_block(planner *plan, ww_path path, uint64_t begin, uint64_t end) {
+    if (begin == end) {
+        return WW_OK;
+    }
+    /* No DMA can write the partial block that ends a file. */
+    if (plan->facts.strict && end < ww_max(plan->file_size, plan->last_end)) {
+        ww_error_set(WW_ERR_UNAVAILABLE, 0, "the put does not start and end on whole pages");
+        return ww_path_fail_refused(plan->transfer, path, plan->file);
+    }
+    ww_transfer_note(plan->transfer, WW_PATH_STAGED, true,
+                     "partial pages go through the page cache, which keeps their neighbours safe");
+    return queue_chunks(plan, WW_PATH_STAGED, begin, end);
+}
+
+static ww_status queue_range(planner *plan, ww_path path, uint64_t begin, uint64_t end) {
+    uint64_t block = ww_path_block(path);
+    if (!plan->transfer->put || !block) {
+        return queue_chunks(plan, path, begin, end);
+    }
+    uint64_t whole_begin = ww_min(ww_round_up(begin, block), end);
+    uint64_t whole_end = ww_max(ww_round_down(end, block), whole_begin);
+    /* Writes that lengthen a file run one at a time. This also finds a full disk early. */
+    uint64_t new_begin = ww_max(begin, plan->file_size);
+    if (end >= new_begin + WW_MIB && !plan->transfer->order->dry) {
+        ww_status status = ww_file_allocate(plan->file, new_begin, end);
+        WW_TRY(status == WW_ERR_UNAVAILABLE ? WW_OK : status);
+    }
+    WW_TRY(queue_partial_block(plan, path, begin, whole_begin));
+    WW_TRY(queue_chunks(plan, path, whole_begin, whole_end));
+    return queue_partial_block(plan, path, whole_end, end);
 }
 
 /* A run is a row of segments that are near enough to be read as one. */
@@ -123,24 +169,38 @@ static ww_status plan_file(ww_transfer *transfer, const ww_segment *segments, si
     ww_file *file = segments->file;
     struct stat state;
     WW_TRY(ww_file_stat(&state, file));
-    WW_TRY(ww_segments_check_size(segments, count, (uint64_t)state.st_size));
+    if (!transfer->put && !transfer->order->ahead) {
+        WW_TRY(ww_segments_check_size(segments, count, (uint64_t)state.st_size));
+    }
+    if (transfer->put && (!transfer->order->dry || transfer->order->ahead)) {
+        file->pin_outdated = file->pin_ready;
+    }
+    const ww_settings *settings = &transfer->context->settings;
+    /* Many small reads from a drive repay a deep queue, however few bytes they add up to. */
+    uint64_t weight =
+        transfer->order->batched ? ww_min(transfer->order->count * 64 * WW_KIB, WW_ROUTE_SMALL) : 0;
     planner plan = {.transfer = transfer,
                     .file = file,
-                    .facts = {.total = transfer->total,
-                              .to_gpu = transfer->gpu != NULL,
+                    .file_size = (uint64_t)state.st_size,
+                    .last_end = ww_min(end, end_of(&segments[count - 1])),
+                    .facts = {.total = ww_max(transfer->total, weight),
+                              .put = transfer->put,
+                              .on_gpu = transfer->gpu != NULL,
                               .memory_file_system = file->memory_file_system,
-                              .pinned = ww_file_pin_holds(file, &state),
-                              .threads = (unsigned)transfer->context->settings.threads,
-                              .gds = transfer->context->settings.gds,
+                              .pinned = !transfer->put && ww_file_pin_holds(file, &state),
+                              .threads = (unsigned)settings->threads,
+                              .gds = settings->gds,
+                              .strict = transfer->strict,
                               .refused = transfer->refused}};
-    if (file->pin_ready && !plan.facts.pinned) {
+    uint64_t largest_gap = transfer->put ? 0 : LARGEST_GAP;
+    if (file->pin_ready && !plan.facts.pinned && !transfer->put) {
         ww_transfer_note(transfer, WW_PATH_MAPPED, false,
                          "the file has changed since it was pinned; open and pin it again");
     }
     for (const ww_segment *first = segments; first < segments + count; first = plan.run_end) {
         const ww_segment *last = first;
         while (last + 1 < segments + count && last[1].offset >= end_of(last) &&
-               last[1].offset - end_of(last) <= LARGEST_GAP) {
+               last[1].offset - end_of(last) <= largest_gap) {
             last++;
         }
         plan.next = first;

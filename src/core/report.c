@@ -68,3 +68,10 @@ void ww_report_merge(ww_report *report, const ww_report *part) {
         }
     }
 }
+
+void ww_report_move(ww_report *report, ww_report *part) {
+    if (report) {
+        ww_report_merge(report, part);
+    }
+    ww_report_reset(part);
+}

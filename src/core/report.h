@@ -19,6 +19,9 @@ void ww_report_reset(ww_report *report);
 /* Copies the reason, unless the report has this note already. */
 void ww_report_add_note(ww_report *report, ww_path path, bool used, const char *reason);
 
+/* Empties `part` into `report`, which may be NULL. */
+void ww_report_move(ww_report *report, ww_report *part);
+
 /* Leaves out the reasons for taking a path that then carried nothing. */
 void ww_report_merge(ww_report *report, const ww_report *part);
 

@@ -4,6 +4,7 @@
 #define CUFILE_LEAST (1024 * WW_MIB)
 /* The driver pins pages one call at a time, about as fast as three threads copy them. */
 #define MAPPED_MOST_THREADS 2
+#define MAPPED_PUT_LEAST (4 * WW_MIB)
 
 /* Takes `path` unless it was refused or there is an objection. */
 static bool consider(ww_route *route, const ww_route_facts *facts, ww_path path,
@@ -38,17 +39,28 @@ static const char *against_cufile(const ww_route_facts *facts) {
 }
 
 static void route_cached(ww_route *route, const ww_route_facts *facts) {
-    if (!facts->to_gpu || !consider(route, facts, WW_PATH_MAPPED, against_mapped(facts),
-                                    "the file is pinned in the page cache")) {
+    if (!facts->on_gpu || facts->put ||
+        !consider(route, facts, WW_PATH_MAPPED, against_mapped(facts),
+                  "the file is pinned in the page cache")) {
         route->reasons[WW_PATH_STAGED] = facts->memory_file_system
                                              ? "the file system is in memory"
                                              : "the data is in the page cache";
     }
 }
 
+/* A file system takes one write to a file at a time, but faults in a mapping side by side. */
+static void route_put_to_memory(ww_route *route, const ww_route_facts *facts) {
+    bool few = facts->threads <= MAPPED_MOST_THREADS || facts->total < MAPPED_PUT_LEAST;
+    if (!consider(route, facts, WW_PATH_MAPPED,
+                  few ? "it pays only with many threads at work" : NULL,
+                  "the file system is in memory, and many threads can fill a mapping at once")) {
+        route->reasons[WW_PATH_STAGED] = "the file system is in memory";
+    }
+}
+
 static void route_cold(ww_route *route, const ww_route_facts *facts) {
     const char *cold = "the data is not in the page cache";
-    if (facts->to_gpu && consider(route, facts, WW_PATH_CUFILE, against_cufile(facts), cold)) {
+    if (facts->on_gpu && consider(route, facts, WW_PATH_CUFILE, against_cufile(facts), cold)) {
         return;
     }
     if (!consider(route, facts, WW_PATH_DIRECT, NULL, cold)) {
@@ -59,8 +71,13 @@ static void route_cold(ww_route *route, const ww_route_facts *facts) {
 ww_route ww_route_choose(const ww_route_facts *facts) {
     ww_route route = {.path = WW_PATH_STAGED};
     bool cached = facts->memory_file_system || facts->residency == WW_RESIDENCY_CACHED;
-    if (facts->total < WW_ROUTE_SMALL && !facts->pinned) {
+    if (facts->strict) {
+        route.path = facts->pinned ? WW_PATH_MAPPED : WW_PATH_CUFILE;
+        route.reasons[route.path] = "WARPWAY_STRICT allows only DMA";
+    } else if (facts->total < WW_ROUTE_SMALL && !facts->pinned) {
         route.reasons[WW_PATH_STAGED] = "the transfer is too small to repay any set-up";
+    } else if (facts->put && facts->memory_file_system) {
+        route_put_to_memory(&route, facts);
     } else if (cached || facts->pinned) {
         route_cached(&route, facts);
     } else if (facts->residency == WW_RESIDENCY_COLD) {

@@ -6,18 +6,20 @@
 #include "core/options.h"
 #include "platform/page_cache.h"
 
-/* Below this, a get is not worth a look at the page cache or the set-up of a ring. */
+/* Below this, a transfer is not worth a look at the page cache or the set-up of a ring. */
 #define WW_ROUTE_SMALL WW_MIB
 
 typedef struct ww_route_facts {
     uint64_t total; /* bytes in the whole call, over which set-up is spread */
-    bool to_gpu;
+    bool on_gpu;
     bool memory_file_system;
     bool pinned;
     ww_residency residency;
     unsigned threads;
     bool gds;
     unsigned refused; /* a bit for each ww_path that was tried and cannot work */
+    bool put;
+    bool strict;
 } ww_route_facts;
 
 typedef struct ww_route {

@@ -5,6 +5,10 @@
 
 #include "core/context.h"
 
+void ww_snapshot_pool_init(ww_snapshot_pool *pool);
+/* Frees the memory, unless a snapshot holds it. */
+void ww_snapshot_pool_trim(ww_context *context);
+
 /* Waits until the pool is free, and holds it until ww_snapshot_release, which any thread may call.
  * Only the `progress` of the options, which may cancel the wait, is used. */
 ww_status ww_snapshot_acquire(ww_context *context, const ww_io_options *options);

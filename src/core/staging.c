@@ -29,7 +29,7 @@ static uint64_t slot_bytes(const ww_staging *staging) {
 
 void ww_staging_init(ww_staging *staging, ww_settings *settings, ww_gpu *gpu, int numa_node) {
     *staging = (ww_staging){.chunk_size = settings->chunk_size,
-                            .timeout = (double)settings->timeout_ms / 1000,
+                            .timeout = ww_settings_timeout(settings),
                             .numa_node = numa_node,
                             .gpu = gpu};
     pthread_mutex_init(&staging->lock, NULL);
@@ -137,7 +137,7 @@ static ww_status take_locked(ww_slot **slot, ww_staging *staging, uint64_t job_b
                    ww_waited(&wait) > staging->timeout) {
             return ww_fail(WW_ERR_TIMEOUT,
                            "no staging buffer came free in %g s (WARPWAY_TIMEOUT_MS); other "
-                           "reads of this context have stalled",
+                           "transfers of this context have stalled",
                            staging->timeout);
         }
     }
@@ -146,6 +146,18 @@ static ww_status take_locked(ww_slot **slot, ww_staging *staging, uint64_t job_b
     staging->idle = (*slot)->next;
     (*slot)->slab->idle--;
     return WW_OK;
+}
+
+ww_status ww_staging_fill(ww_staging *staging, unsigned slots) {
+    ww_status status = WW_OK;
+    pthread_mutex_lock(&staging->lock);
+    staging->limit = (unsigned)ww_min(staging->limit, slots);
+    staging->filled = true;
+    while (staging->made < staging->limit && status == WW_OK) {
+        status = grow(staging, SLAB_BYTES);
+    }
+    pthread_mutex_unlock(&staging->lock);
+    return status;
 }
 
 ww_status ww_staging_take(ww_slot **slot, ww_staging *staging, uint64_t job_bytes) {
@@ -193,6 +205,7 @@ void ww_staging_abandon(ww_staging *staging) {
     pthread_mutex_lock(&staging->lock);
     staging->wanted--;
     staging->made--;
+    staging->limit -= staging->filled;
     pthread_cond_broadcast(&staging->changed);
     pthread_mutex_unlock(&staging->lock);
 }
@@ -237,13 +250,9 @@ void ww_staging_close(ww_staging *staging) {
     pthread_mutex_destroy(&staging->lock);
 }
 
-void ww_staging_usage(uint64_t *host, uint64_t *gpu, ww_staging *staging) {
+void ww_staging_add_usage(uint64_t *host, uint64_t *gpu, ww_staging *staging) {
     pthread_mutex_lock(&staging->lock);
-    if (host) {
-        *host = staging->made * slot_bytes(staging);
-    }
-    if (gpu) {
-        *gpu = staging->device_buffers * staging->chunk_size;
-    }
+    *host += staging->made * slot_bytes(staging);
+    *gpu += staging->device_buffers * staging->chunk_size;
     pthread_mutex_unlock(&staging->lock);
 }

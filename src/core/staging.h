@@ -3,14 +3,18 @@
 #ifndef WW_CORE_STAGING_H
 #define WW_CORE_STAGING_H
 
+#include "base/numbers.h"
 #include "core/options.h"
 #include "platform/gpu.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 
-/* The most pieces that one chunk may hold. */
+/* The most pieces that one parcel may hold. */
 #define WW_SLOT_ENTRIES 4096
+/* A copy call occupies the link for about as long as this many bytes do, so smaller pieces are
+ * better moved by a kernel. */
+#define WW_SMALL_PIECE (128 * WW_KIB)
 
 typedef struct ww_slot {
     char *host; /* chunk_size bytes */
@@ -22,6 +26,10 @@ typedef struct ww_slot {
     struct ww_slot *next;
 } ww_slot;
 
+static inline const ww_scatter_entry *ww_slot_entries_view(const ww_slot *slot) {
+    return (const ww_scatter_entry *)(slot->view + ((char *)slot->entries - slot->host));
+}
+
 typedef struct ww_staging {
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -31,6 +39,7 @@ typedef struct ww_staging {
     unsigned made;
     unsigned wanted; /* slots that are out, or waited for */
     unsigned reserve;
+    bool filled;
     atomic_uint device_buffers;
     uint64_t chunk_size;
     double timeout;
@@ -42,6 +51,9 @@ typedef struct ww_staging {
 void ww_staging_init(ww_staging *staging, ww_settings *settings, ww_gpu *gpu, int numa_node);
 void ww_staging_trim(ww_staging *staging);
 void ww_staging_close(ww_staging *staging);
+
+/* Lowers the limit to `slots` and makes them all now, so that taking one never calls CUDA. */
+ww_status ww_staging_fill(ww_staging *staging, unsigned slots);
 
 /* For a thread that holds no slot; it waits if it must. `job_bytes` says how much it is worth
  * setting up at once. */
@@ -60,6 +72,6 @@ void ww_staging_return(ww_staging *staging, ww_slot *slot);
 /* Writes off a slot that a drive may yet write. Its memory is never reused or freed. */
 void ww_staging_abandon(ww_staging *staging);
 
-void ww_staging_usage(uint64_t *host, uint64_t *gpu, ww_staging *staging);
+void ww_staging_add_usage(uint64_t *host, uint64_t *gpu, ww_staging *staging);
 
 #endif

@@ -2,6 +2,8 @@
 #include "core/transfer.h"
 
 #include "base/clock.h"
+#include "base/trace.h"
+#include "paths/cufile.h"
 #include "paths/paths.h"
 
 #include <stdlib.h>
@@ -38,20 +40,32 @@ static ww_status tell_progress(void *argument) {
     return WW_OK;
 }
 
+static ww_status check_canceled(const ww_transfer *transfer) {
+    const atomic_bool *canceled = transfer->order->canceled;
+    return canceled && *canceled ? ww_fail(WW_ERR_CANCELED, "canceled") : WW_OK;
+}
+
+/* NULL where no CUDA call may be made. */
+static ww_gpu *gpu_to_enter(const ww_context *context, const ww_order *order) {
+    return order->courier ? NULL : context->gpu;
+}
+
 static bool take_turn(ww_queue *queue, bool may_give_way) {
+    WW_TRACE(ww_path_name(queue->path));
     ww_transfer *transfer = queue->transfer;
     ww_turn turn = {transfer, queue, queue->chunks.items, ww_now(), may_give_way, false};
-    ww_status status = ww_context_enter(transfer->context);
+    ww_gpu *gpu = gpu_to_enter(transfer->context, transfer->order);
+    ww_status status = ww_gpu_enter(gpu);
     if (status == WW_OK) {
         status = ww_paths[queue->path]->run(&turn);
-        ww_context_leave(transfer->context);
+        ww_gpu_leave(gpu);
     }
-    if (status == WW_ERR_UNAVAILABLE && transfer->via == WW_VIA_AUTO) {
+    if (status == WW_ERR_UNAVAILABLE && transfer->via == WW_VIA_AUTO && !transfer->strict) {
         ww_transfer_note(transfer, queue->path, false, ww_error_message());
         queue->refused = true;
     } else if (status != WW_OK) {
         if (status == WW_ERR_UNAVAILABLE) {
-            ww_path_fail_named(queue->path, ww_chunk_file(turn.current));
+            ww_path_fail_refused(transfer, queue->path, ww_chunk_file(turn.current));
         }
         stop(transfer);
     }
@@ -62,12 +76,13 @@ static bool run_job(ww_job *job) {
     return take_turn((ww_queue *)job, true);
 }
 
-/* Workers may be writing the destination, so this waits for them even when it has stopped them. */
+/* Workers may be using the memory, so this waits for them even when it has stopped them. */
 static void supervise(ww_transfer *transfer, ww_job *job) {
-    double timeout = (double)transfer->context->settings.timeout_ms / 1000;
+    double timeout = ww_settings_timeout(&transfer->context->settings);
     ww_wait silence = {0};
     uint64_t done = bytes_done(transfer);
-    while (!ww_workers_wait(&transfer->context->workers, job, transfer->stopped)) {
+    while (!ww_workers_wait(&transfer->crew->workers, job,
+                            transfer->stopped || check_canceled(transfer) != WW_OK)) {
         if (bytes_done(transfer) > done) {
             done = bytes_done(transfer);
             silence = (ww_wait){0};
@@ -92,13 +107,17 @@ static void run_queues(ww_transfer *transfer) {
         if (queue->chunks.count == 0) {
             continue;
         }
-        uint64_t useful = ww_min(ww_paths[path]->workers(transfer), queue->chunks.count);
+        if (ww_queue_pack(queue) != WW_OK) {
+            stop(transfer);
+            break;
+        }
+        uint64_t useful = ww_min(ww_paths[path]->workers(transfer), queue->parcels.count);
         queue->job =
             (ww_job){.run = run_job, .limit = (unsigned)ww_min(useful, context->settings.threads)};
-        /* Waking a worker takes longer than a small get does. */
-        if (transfer->total <= 512 * WW_KIB && queue->chunks.count <= 3) {
+        /* Waking a worker takes longer than a small transfer does. */
+        if (transfer->total <= 512 * WW_KIB && queue->parcels.count <= 3) {
             take_turn(queue, false);
-        } else if (ww_workers_submit(&context->workers, &queue->job) == WW_OK) {
+        } else if (ww_workers_submit(&transfer->crew->workers, &queue->job) == WW_OK) {
             submitted[path] = true;
         } else {
             stop(transfer);
@@ -139,54 +158,19 @@ static ww_status replan(bool *more, ww_transfer *transfer) {
     return WW_OK;
 }
 
-static int by_position(const void *left, const void *right) {
-    const ww_segment *a = left;
-    const ww_segment *b = right;
-    int order = ww_compare(a->file->serial, b->file->serial);
-    return order ? order : ww_compare(a->offset, b->offset);
-}
-
-static ww_status check_segment(bool *on_gpu, ww_gpu_allocation *known, ww_context *context,
-                               const ww_segment *segment) {
-    if (!segment->destination) {
-        return ww_fail(WW_ERR_INVALID, "the destination is NULL");
-    }
-    if (segment->size > INT64_MAX || segment->offset > INT64_MAX - segment->size) {
-        return ww_fail(WW_ERR_INVALID, "offset and size add up to more than any file holds");
-    }
-    return ww_memory_locate(on_gpu, known, context, segment->destination, segment->size);
-}
-
-/* Drops empty segments, checks the others and sorts them. */
-static ww_status admit(ww_transfer *transfer, ww_segment *segments, size_t *count) {
-    ww_gpu_allocation known = {0};
-    size_t kept = 0;
-    bool sorted = true;
-    for (const ww_segment *segment = segments; segment < segments + *count; segment++) {
-        if (segment->size == 0) {
-            continue;
+static void report_plan(ww_transfer *transfer, const ww_segment *segments, size_t count) {
+    for (ww_path path = 0; path < WW_PATH_COUNT; path++) {
+        const ww_queue *queue = &transfer->queues[path];
+        for (size_t i = 0; i < queue->chunks.count; i++) {
+            ww_chunk *chunk = &queue->chunks.items[i];
+            ww_parcel_finish(
+                transfer, &(ww_parcel){chunk, 1},
+                path == WW_PATH_CUFILE
+                    ? ww_cufile_credit(transfer->gpu, ww_chunk_file(chunk), transfer->put)
+                    : path);
         }
-        bool on_gpu = false;
-        ww_status status = check_segment(&on_gpu, &known, transfer->context, segment);
-        if (status == WW_OK && kept > 0 && on_gpu != (transfer->gpu != NULL)) {
-            status = ww_fail(WW_ERR_INVALID, "some destinations are in host memory and some on "
-                                             "the GPU; make a call for each kind");
-        }
-        if (status != WW_OK && segment->tensor) {
-            return ww_fail_native(status, ww_error_native(), "tensor " WW_QUOTED ": %s",
-                                  segment->tensor, ww_error_message());
-        }
-        WW_TRY(status);
-        transfer->gpu = on_gpu ? transfer->context->gpu : NULL;
-        transfer->total += segment->size;
-        sorted &= kept == 0 || by_position(&segments[kept - 1], segment) <= 0;
-        segments[kept++] = *segment;
     }
-    *count = kept;
-    if (!sorted) {
-        qsort(segments, kept, sizeof *segments, by_position);
-    }
-    return WW_OK;
+    ww_cufile_advise(transfer, segments, transfer->order->ahead ? 0 : count);
 }
 
 static ww_status carry_out(ww_transfer *transfer, ww_segment *segments, size_t count) {
@@ -194,10 +178,14 @@ static ww_status carry_out(ww_transfer *transfer, ww_segment *segments, size_t c
     if (options->via) {
         WW_TRY(ww_via_parse(&transfer->via, options->via));
     }
-    WW_TRY(admit(transfer, segments, &count));
+    WW_TRY(ww_admit(transfer, segments, &count));
     WW_TRY(ww_plan(transfer, segments, count, 0, UINT64_MAX));
+    if (transfer->order->dry) {
+        report_plan(transfer, segments, count);
+        return WW_OK;
+    }
     /* On the host rather than on the GPU, so that a timeout or a cancel leaves no copy queued. */
-    if (transfer->gpu) {
+    if (transfer->gpu && !transfer->order->admitted) {
         WW_TRY(ww_gpu_stream_wait(transfer->gpu, options->stream, tell_progress, transfer));
     }
     for (bool more = true; more;) {
@@ -210,21 +198,28 @@ static ww_status carry_out(ww_transfer *transfer, ww_segment *segments, size_t c
             *ww_error_last() = transfer->error;
             return transfer->error.status;
         }
+        if (bytes_done(transfer) < transfer->total) {
+            WW_TRY(check_canceled(transfer));
+        }
         WW_TRY(replan(&more, transfer));
     }
     transfer->last_progress_call = 0;
     return tell_progress(transfer);
 }
 
-ww_status ww_transfer_run(ww_context *context, ww_segment *segments, size_t count,
-                          const ww_io_options *options) {
+ww_status ww_order_run(ww_context *context, const ww_order *order) {
+    WW_TRACE(order->operation == WW_PUT ? "warpway put" : "warpway get");
     double start = ww_now();
     /* The error and the report are large and have nothing to clear. */
     ww_transfer transfer;
     memset(&transfer, 0, offsetof(ww_transfer, error));
-    WW_TRY(ww_options_copy(&transfer.options, sizeof transfer.options, options));
-    WW_TRY(ww_context_enter(context));
+    WW_TRY(ww_options_copy(&transfer.options, sizeof transfer.options, order->options));
+    WW_TRY(ww_context_check(context));
+    WW_TRY(ww_gpu_enter(gpu_to_enter(context, order)));
     transfer.context = context;
+    transfer.order = order;
+    transfer.crew = order->courier ? &context->stream_crew : &context->crew;
+    transfer.put = order->operation == WW_PUT;
     transfer.via = context->settings.via;
     transfer.last_progress_call = start;
     pthread_mutex_init(&transfer.lock, NULL);
@@ -234,17 +229,24 @@ ww_status ww_transfer_run(ww_context *context, ww_segment *segments, size_t coun
         transfer.queues[path].path = path;
     }
 
-    ww_status status = carry_out(&transfer, segments, count);
+    ww_status status = carry_out(&transfer, order->segments, order->count);
 
-    ww_context_leave(context);
+    ww_gpu_leave(gpu_to_enter(context, order));
     for (ww_path path = 0; path < WW_PATH_COUNT; path++) {
         transfer.report.bytes[path] = transfer.bytes[path];
         free(transfer.queues[path].chunks.items);
+        free(transfer.queues[path].parcels.items);
     }
     if (transfer.options.report) {
-        transfer.report.seconds = ww_now() - start;
+        transfer.report.seconds = order->dry ? 0 : ww_now() - start;
         ww_report_merge(transfer.options.report, &transfer.report);
     }
     pthread_mutex_destroy(&transfer.lock);
     return status;
+}
+
+ww_status ww_transfer_run(ww_context *context, ww_segment *segments, size_t count,
+                          const ww_io_options *options) {
+    return ww_order_run(context,
+                        &(ww_order){.segments = segments, .count = count, .options = options});
 }

@@ -1,27 +1,49 @@
-/* A transfer is one call's worth of gets. Its segments are what the caller asked for; the plan cuts
- * them into chunks, each one read of one file, and queues every chunk on a path. */
+/* A transfer is one call's worth of gets or of puts. Its segments are what the caller asked for.
+ * The plan cuts them into chunks, each one read or write of one file, and queues every chunk on a
+ * path. Small chunks are packed into parcels, which share a staging slot and one trip to the GPU.
+ */
 #ifndef WW_CORE_TRANSFER_H
 #define WW_CORE_TRANSFER_H
 
 #include "base/numbers.h"
 #include "core/context.h"
+#include "core/courier.h"
 
-typedef struct ww_segment {
-    ww_file *file;
-    uint64_t offset;
-    uint64_t size;
-    char *destination;
-    const char *tensor; /* for messages; may be NULL */
-} ww_segment;
+typedef struct ww_order {
+    ww_operation operation;
+    ww_segment *segments; /* which may be reordered */
+    size_t count;
+    const ww_io_options *options;
+    /* The issuer has checked the segments, found where their memory is and seen to the stream. */
+    bool admitted;
+    bool on_gpu;
+    bool batched;
+    bool dry;     /* plan and report only */
+    bool ahead;   /* and the files may yet grow */
+    bool lenient; /* these are partial pages that a strict plan has allowed */
+    /* Makes the GPU's copies. No CUDA call may then be made. */
+    ww_courier *courier;
+    const atomic_bool *canceled;
+} ww_order;
 
 typedef struct ww_chunk {
     const ww_segment *segments; /* ascending and apart; the outer two may reach past the chunk */
     uint64_t offset;
     uint32_t size;
     uint32_t count;
-    bool pinned; /* the file's pin may serve it */
+    uint32_t place; /* of its first byte, in its parcel's slot */
+    bool pinned;    /* the file's pin may serve it */
     bool done;
 } ww_chunk;
+
+/* Chunks that fit one slot, with at most WW_SLOT_ENTRIES pieces. Pinned ones are of one file. */
+typedef struct ww_parcel {
+    ww_chunk *chunks;
+    size_t count;
+} ww_parcel;
+
+#define WW_EACH_CHUNK(chunk, parcel)                                                               \
+    for (ww_chunk *chunk = (parcel)->chunks; chunk < (parcel)->chunks + (parcel)->count; chunk++)
 
 typedef struct ww_transfer ww_transfer;
 
@@ -30,16 +52,22 @@ typedef struct ww_queue {
     ww_transfer *transfer;
     ww_path path;
     WW_ARRAY(ww_chunk) chunks;
+    WW_ARRAY(ww_parcel) parcels;
     atomic_size_t next;
     atomic_bool refused;
 } ww_queue;
 
 struct ww_transfer {
     ww_context *context;
-    ww_gpu *gpu; /* NULL if the destinations are in host memory */
+    const ww_order *order;
+    ww_crew *crew;
+    ww_gpu *gpu; /* NULL if the memory is the host's */
+    bool put;
+    bool strict;
     ww_io_options options;
     int via;
     uint64_t total;
+    uint64_t effort;  /* the total, and WW_CALL_EFFORT for each segment */
     unsigned refused; /* a bit for each path that gave up partway */
     ww_queue queues[WW_PATH_COUNT];
     _Atomic(uint64_t) bytes[WW_PATH_COUNT];
@@ -51,6 +79,9 @@ struct ww_transfer {
     ww_report report;
 };
 
+/* A system call takes about as long as copying this many bytes. */
+#define WW_CALL_EFFORT (4 * WW_KIB)
+
 /* One thread's turn at a queue. */
 typedef struct ww_turn {
     ww_transfer *transfer;
@@ -61,28 +92,37 @@ typedef struct ww_turn {
     bool gave_way;
 } ww_turn;
 
-/* Runs the segments, which it may reorder, and returns when none is being written any more. */
+/* Returns when no segment's memory is in use any more. */
+ww_status ww_order_run(ww_context *context, const ww_order *order);
+
+/* An order of gets. */
 ww_status ww_transfer_run(ww_context *context, ww_segment *segments, size_t count,
                           const ww_io_options *options);
+
+/* Drops empty segments, checks the others, sorts them and sets the transfer's totals. */
+ww_status ww_admit(ww_transfer *transfer, ww_segment *segments, size_t *count);
 
 /* Queues the bytes that sorted segments hold from `begin` to `end` of their file or files. */
 ww_status ww_plan(ww_transfer *transfer, const ww_segment *segments, size_t count, uint64_t begin,
                   uint64_t end);
 
+/* Packs the queue's chunks into parcels. */
+ww_status ww_queue_pack(ww_queue *queue);
+
 /* NULL when the queue is empty, the transfer has stopped, or the turn is over. */
-ww_chunk *ww_turn_next(ww_turn *turn);
+ww_parcel *ww_turn_next(ww_turn *turn);
 
 void ww_transfer_note(ww_transfer *transfer, ww_path path, bool used, const char *reason);
 
-/* Counts the chunk's bytes as having arrived over `path`. */
-void ww_chunk_finish(ww_transfer *transfer, ww_chunk *chunk, ww_path path);
+/* Counts the parcel's bytes as having arrived over `path`. */
+void ww_parcel_finish(ww_transfer *transfer, const ww_parcel *parcel, ww_path path);
 
 /* The part of a chunk's segment that lies inside the chunk. */
 static inline ww_segment ww_chunk_piece(const ww_chunk *chunk, uint32_t index) {
     ww_segment piece = chunk->segments[index];
     uint64_t begin = ww_max(piece.offset, chunk->offset);
     piece.size = ww_min(piece.offset + piece.size, chunk->offset + chunk->size) - begin;
-    piece.destination += begin - piece.offset;
+    piece.memory += begin - piece.offset;
     piece.offset = begin;
     return piece;
 }
@@ -93,10 +133,14 @@ static inline ww_file *ww_chunk_file(const ww_chunk *chunk) {
 
 /* WW_ERR_TRUNCATED, naming the first segment that is cut, unless the file holds them all. */
 ww_status ww_segments_check_size(const ww_segment *segments, size_t count, uint64_t file_size);
-ww_status ww_chunk_check_size(const ww_chunk *chunk);
 
-/* For a read that went wrong at `offset` in the file: says that the file has shrunk if it has, and
- * otherwise gives `cause`. A `native` code of 0 stands for an early end of file. */
-ww_status ww_chunk_fail(const ww_chunk *chunk, uint64_t offset, int native, const char *cause);
+/* The same for the chunk of a get. That of a put always passes. */
+ww_status ww_chunk_check_size(const ww_chunk *chunk, bool put);
+ww_status ww_parcel_check_size(const ww_parcel *parcel);
+
+/* For a read or write that went wrong at `offset` in the file: says that the file has shrunk if it
+ * has, and otherwise gives `cause`. A `native` code of 0 stands for an early end of file. */
+ww_status ww_chunk_fail(const ww_chunk *chunk, bool put, uint64_t offset, int native,
+                        const char *cause);
 
 #endif

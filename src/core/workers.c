@@ -1,9 +1,8 @@
 #include "core/workers.h"
 
 #include "base/clock.h"
-
-#include <signal.h>
-#include <string.h>
+#include "base/numbers.h"
+#include "base/thread.h"
 
 void ww_workers_init(ww_workers *workers, unsigned limit, const cpu_set_t *cpus) {
     *workers = (ww_workers){.limit = limit, .cpus = *cpus};
@@ -40,7 +39,6 @@ static void unlist(ww_workers *workers, ww_job *job) {
 
 static void *work(void *argument) {
     ww_workers *workers = argument;
-    pthread_setname_np(pthread_self(), "warpway");
     pthread_setaffinity_np(pthread_self(), sizeof workers->cpus, &workers->cpus);
     pthread_mutex_lock(&workers->lock);
     while (!workers->closing) {
@@ -81,27 +79,17 @@ static unsigned demand(const ww_workers *workers) {
     return total;
 }
 
-/* Workers block every signal, which leaves the application's signals to its own threads. */
-static int start_thread(ww_workers *workers) {
-    sigset_t all;
-    sigset_t previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int error = pthread_create(&workers->threads[workers->started], NULL, work, workers);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    workers->started += error == 0;
-    return error;
-}
-
 ww_status ww_workers_submit(ww_workers *workers, ww_job *job) {
     pthread_mutex_lock(&workers->lock);
     job->running = 0;
     job->listed = true;
     TAILQ_INSERT_TAIL(&workers->jobs, job, link);
     review_fairness(workers);
-    int error = 0;
-    while (!error && workers->started < workers->limit && workers->started < demand(workers)) {
-        error = start_thread(workers);
+    ww_status status = WW_OK;
+    while (status == WW_OK && workers->started < workers->limit &&
+           workers->started < demand(workers)) {
+        status = ww_thread_start(&workers->threads[workers->started], work, workers);
+        workers->started += status == WW_OK;
     }
     bool hopeless = workers->started == 0;
     if (hopeless) {
@@ -111,12 +99,7 @@ ww_status ww_workers_submit(ww_workers *workers, ww_job *job) {
         pthread_cond_signal(&workers->job_listed);
     }
     pthread_mutex_unlock(&workers->lock);
-    if (hopeless) {
-        return ww_fail_native(WW_ERR_NO_MEMORY, error,
-                              "cannot start a worker thread: %s; is the process limit reached?",
-                              strerror(error));
-    }
-    return WW_OK;
+    return hopeless ? ww_error_last()->status : WW_OK;
 }
 
 bool ww_workers_wait(ww_workers *workers, ww_job *job, bool withdraw) {
@@ -132,6 +115,32 @@ bool ww_workers_wait(ww_workers *workers, ww_job *job, bool withdraw) {
     bool ended = !job->listed && job->running == 0;
     pthread_mutex_unlock(&workers->lock);
     return ended;
+}
+
+typedef struct loop {
+    ww_job job;
+    void (*step)(void *argument, size_t index);
+    void *argument;
+    size_t count;
+    atomic_size_t next;
+} loop;
+
+static bool run_loop(ww_job *job) {
+    loop *self = (loop *)job;
+    for (size_t index = 0; (index = self->next++) < self->count;) {
+        self->step(self->argument, index);
+    }
+    return false;
+}
+
+void ww_workers_for_each(ww_workers *workers, size_t count, void (*step)(void *, size_t),
+                         void *argument) {
+    loop self = {{.run = run_loop}, step, argument, count, 0};
+    self.job.limit = (unsigned)ww_min(count > 0 ? count - 1 : 0, workers->limit - 1);
+    bool helped = self.job.limit > 0 && ww_workers_submit(workers, &self.job) == WW_OK;
+    run_loop(&self.job);
+    while (helped && !ww_workers_wait(workers, &self.job, true)) {
+    }
 }
 
 void ww_workers_close(ww_workers *workers) {

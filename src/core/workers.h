@@ -43,6 +43,10 @@ ww_status ww_workers_submit(ww_workers *workers, ww_job *job);
  * have not joined it yet no longer will. */
 bool ww_workers_wait(ww_workers *workers, ww_job *job, bool withdraw);
 
+/* Calls `step` for each index below `count`, on this thread and on workers that are free. */
+void ww_workers_for_each(ww_workers *workers, size_t count,
+                         void (*step)(void *argument, size_t index), void *argument);
+
 /* Whether some job has no worker. Jobs that have had a turn should then give way. */
 static inline bool ww_workers_wanted(const ww_workers *workers) {
     return workers->unfair;

@@ -29,8 +29,12 @@ static ww_status to_segment(ww_segment *segment, const ww_model *model, const ww
                        " were asked for at offset %" PRIu64,
                        tensor->name.text, tensor->bytes, target->size, target->offset);
     }
-    *segment = (ww_segment){model->files.items[tensor->shard].file, tensor->offset + target->offset,
-                            target->size, target->destination, tensor->name.text};
+    *segment = (ww_segment){model->files.items[tensor->shard].file,
+                            tensor->offset + target->offset,
+                            target->size,
+                            target->destination,
+                            tensor->name.text,
+                            NULL};
     return WW_OK;
 }
 

@@ -1,117 +1,138 @@
 /* GPUDirect Storage. Bytes count as `cufile` only where a probe has shown DMA. */
+#include "paths/cufile.h"
+
 #include "paths/lane.h"
 #include "paths/paths.h"
 
 #include <errno.h>
-#include <stdio.h>
-#include <unistd.h>
 
-#define BLOCK 4096
 /* With more pieces than this, a chunk is read whole and scattered on the GPU. */
 #define FEW_PIECES 4
 
-static uint64_t gpu_bit(const ww_gpu *gpu) {
-    return UINT64_C(1) << (ww_gpu_about(gpu)->ordinal % 64);
+/* Requests of one parcel that have yet to run. */
+typedef struct requests {
+    ww_transfer *transfer;
+    size_t count;
+    ww_cufile_io ios[WW_CUFILE_MOST_BATCH];
+    const ww_chunk *chunks[WW_CUFILE_MOST_BATCH];
+} requests;
+
+ww_cufile_io ww_cufile_request(ww_context *context, ww_segment segment, bool put) {
+    char *base = ww_buffer_cufile_base(context, segment.memory, segment.size);
+    return (ww_cufile_io){.handle = segment.file->cufile,
+                          .write = put,
+                          .base = base,
+                          .base_offset = segment.memory - base,
+                          .file_offset = (off_t)segment.offset,
+                          .size = segment.size};
 }
 
-static bool uses_dma(const ww_transfer *transfer, const ww_file *file) {
-    return transfer->gpu && (file->cufile_dma & gpu_bit(transfer->gpu));
-}
-
-static ww_status prepare_locked(ww_transfer *transfer, ww_file *file, int descriptor) {
-    if (!file->cufile) {
-        WW_TRY(ww_cufile_open(&file->cufile, descriptor));
-        file->cufile_owner = getpid();
-    }
-    ww_gpu *gpu = transfer->gpu;
-    if (gpu && !(file->cufile_probed & gpu_bit(gpu))) {
-        /* Large enough that no file system's threshold for small reads applies. */
-        uint64_t size = ww_round_down(ww_min((uint64_t)file->opened.st_size, WW_MIB), BLOCK);
-        ww_status proof = ww_cufile_prove_dma(file->cufile, gpu, ww_max(size, BLOCK));
-        if (proof == WW_OK) {
-            file->cufile_dma |= gpu_bit(gpu);
-        } else {
-            snprintf(file->cufile_verdict, sizeof file->cufile_verdict, "%.300s",
-                     ww_error_message());
-        }
-        file->cufile_probed |= proof == WW_ERR_NO_MEMORY ? 0 : gpu_bit(gpu);
-    }
-    if (uses_dma(transfer, file)) {
-        return WW_OK;
-    }
-    const char *verdict = gpu ? file->cufile_verdict : "the destination is host memory";
-    if (transfer->via == WW_VIA_AUTO) {
-        return ww_fail(WW_ERR_UNAVAILABLE, "%s", verdict);
-    }
-    ww_transfer_note(transfer, WW_PATH_CUFILE_COMPAT, true, "cufile was asked for by name");
-    ww_transfer_note(transfer, WW_PATH_CUFILE, false, verdict);
-    return WW_OK;
-}
-
-static ww_status prepare(ww_transfer *transfer, ww_file *file) {
-    if (!transfer->context->gpu) {
-        return ww_fail(WW_ERR_UNAVAILABLE, "cuFile needs a GPU, and the device is cpu");
-    }
-    /* cuFile keeps buffers in the CUDA context until the process ends. */
-    ww_gpu_keep(transfer->context->gpu);
-    int direct = ww_file_direct(file);
-    pthread_mutex_lock(&file->lock);
-    ww_status status = prepare_locked(transfer, file, direct >= 0 ? direct : file->descriptor);
-    pthread_mutex_unlock(&file->lock);
-    return status;
-}
-
-/* Asks for `size` bytes and insists on `needed`, since whole blocks may reach past the file's end.
- */
-static ww_status read_range(ww_transfer *transfer, const ww_chunk *chunk, char *destination,
-                            uint64_t offset, uint64_t size, uint64_t needed) {
-    char *base = ww_buffer_cufile_base(transfer->context, destination, size);
-    for (uint64_t got = 0; got < needed;) {
-        ssize_t step =
-            ww_cufile_read(ww_chunk_file(chunk)->cufile, base, (uint64_t)(destination - base) + got,
-                           size - got, offset + got);
-        int code = (int)-step;
-        if (step > 0) {
-            got += (uint64_t)step;
-        } else if (code == 0 || code == EIO) {
-            return ww_chunk_fail(chunk, offset + got, code, ww_cufile_describe(code));
+/* Takes a request that has run once to its end. Whole blocks may reach past the end of the file, so
+ * that of the chunk is enough. */
+static ww_status see_through(ww_cufile_io *io, const ww_chunk *chunk) {
+    off_t end = (off_t)ww_min((uint64_t)io->file_offset + io->size, chunk->offset + chunk->size);
+    while (io->result < end - io->file_offset) {
+        int code = (int)-io->result;
+        if (io->result > 0) {
+            io->base_offset += io->result;
+            io->file_offset += io->result;
+            io->size -= (size_t)io->result;
+        } else if (code == 0 || code == EIO || code == ENOSPC || code == EDQUOT || code == EFBIG) {
+            return ww_chunk_fail(chunk, io->write, (uint64_t)io->file_offset, code,
+                                 ww_cufile_describe(code));
         } else if (code != EINTR) {
-            WW_TRY(ww_chunk_check_size(chunk));
-            return ww_fail_native(WW_ERR_UNAVAILABLE, code, "cuFile refuses a read: %s (%d)",
-                                  ww_cufile_describe(code), code);
+            WW_TRY(ww_chunk_check_size(chunk, io->write));
+            return ww_fail_native(WW_ERR_UNAVAILABLE, code, "cuFile refuses a %s: %s (%d)",
+                                  io->write ? "write" : "read", ww_cufile_describe(code), code);
         }
+        ww_cufile_run(io);
     }
     return WW_OK;
 }
 
-static ww_status carry(ww_transfer *transfer, ww_lane *lane, ww_lane *other, ww_chunk *chunk) {
-    (void)other;
-    ww_path path =
-        uses_dma(transfer, ww_chunk_file(chunk)) ? WW_PATH_CUFILE : WW_PATH_CUFILE_COMPAT;
-    if (chunk->count <= FEW_PIECES) {
-        for (uint32_t i = 0; i < chunk->count; i++) {
-            ww_segment piece = ww_chunk_piece(chunk, i);
-            WW_TRY(read_range(transfer, chunk, piece.destination, piece.offset, piece.size,
-                              piece.size));
+static ww_status run_requests(requests *list) {
+    const ww_transfer *transfer = list->transfer;
+    size_t count = list->count;
+    list->count = 0;
+    if (transfer->order->batched) {
+        WW_TRY(ww_cufile_run_batch(list->ios, count,
+                                   ww_settings_timeout(&transfer->context->settings)));
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (!transfer->order->batched) {
+            ww_cufile_run(&list->ios[i]);
         }
-        ww_chunk_finish(transfer, chunk, path);
-        return WW_OK;
+        WW_TRY(see_through(&list->ios[i], list->chunks[i]));
     }
-    WW_TRY(ww_lane_take_slot(transfer, lane));
-    char *whole = lane->slot->host;
-    if (transfer->gpu) {
-        WW_TRY(ww_staging_add_device(&transfer->context->staging, lane->slot));
-        whole = lane->slot->device;
+    return WW_OK;
+}
+
+static ww_status add(requests *list, const ww_chunk *chunk, ww_segment part) {
+    list->ios[list->count] = ww_cufile_request(list->transfer->context, part, list->transfer->put);
+    list->chunks[list->count++] = chunk;
+    return list->count == WW_COUNT(list->ios) ? run_requests(list) : WW_OK;
+}
+
+/* Moves each piece by itself or, given a buffer laid out like a slot, each chunk whole. */
+static ww_status move(ww_transfer *transfer, const ww_parcel *parcel, char *buffer) {
+    requests list;
+    list.transfer = transfer;
+    list.count = 0;
+    uint64_t block = ww_path_block(WW_PATH_CUFILE);
+    WW_EACH_CHUNK(chunk, parcel) {
+        for (uint32_t i = 0; !buffer && i < chunk->count; i++) {
+            WW_TRY(add(&list, chunk, ww_chunk_piece(chunk, i)));
+        }
+        uint64_t lead = chunk->offset % block;
+        if (buffer) {
+            WW_TRY(add(&list, chunk,
+                       (ww_segment){.file = ww_chunk_file(chunk),
+                                    .offset = chunk->offset - lead,
+                                    .size = ww_round_up(lead + chunk->size, block),
+                                    .memory = buffer + chunk->place - lead}));
+        }
     }
-    uint64_t lead = chunk->offset % BLOCK;
-    WW_TRY(read_range(transfer, chunk, whole, chunk->offset - lead,
-                      ww_round_up(lead + chunk->size, BLOCK), lead + chunk->size));
-    return ww_lane_send(transfer, lane, chunk, (ww_source){whole + lead, whole + lead, false},
-                        path);
+    return run_requests(&list);
+}
+
+static ww_status carry(ww_transfer *transfer, ww_lane *lane, ww_lane *other, ww_parcel *parcel) {
+    (void)other;
+    bool needs_buffer = false;
+    lane->path = WW_PATH_CUFILE;
+    WW_EACH_CHUNK(chunk, parcel) {
+        /* The pieces of a put need not be whole blocks, which cuFile would read and rewrite. */
+        needs_buffer |= chunk->count > (transfer->put ? 1 : FEW_PIECES);
+        if (ww_cufile_credit(transfer->gpu, ww_chunk_file(chunk), transfer->put) !=
+            WW_PATH_CUFILE) {
+            lane->path = WW_PATH_CUFILE_COMPAT;
+        }
+    }
+    ww_place place = {0};
+    if (needs_buffer) {
+        WW_TRY(ww_lane_take_slot(transfer, lane));
+        WW_TRY(transfer->gpu ? ww_staging_add_device(&transfer->crew->staging, lane->slot) : WW_OK);
+        place.bytes = place.view = transfer->gpu ? lane->slot->device : lane->slot->host;
+    }
+    if (needs_buffer && transfer->put) {
+        WW_TRY(ww_lane_copy(transfer, lane, parcel, place));
+        WW_TRY(ww_lane_wait(transfer, lane));
+    }
+    ww_status status = move(transfer, parcel, place.bytes);
+    if (status == WW_ERR_TIMEOUT && needs_buffer) {
+        ww_staging_abandon(&transfer->crew->staging);
+        lane->slot = NULL;
+    }
+    WW_TRY(status);
+    if (needs_buffer && !transfer->put) {
+        return ww_lane_send(transfer, lane, parcel, place);
+    }
+    ww_parcel_finish(transfer, parcel, lane->path);
+    return WW_OK;
 }
 
 static ww_status run(ww_turn *turn) {
     return ww_lanes_run(turn, carry);
 }
 
-const ww_path_ops ww_path_cufile = {prepare, ww_path_slot_window, ww_path_all_workers, run};
+const ww_path_ops ww_path_cufile = {ww_cufile_prepare, ww_path_slot_window, ww_path_all_workers,
+                                    run, true};

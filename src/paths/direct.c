@@ -1,6 +1,6 @@
-/* From the drive into pinned slots, past the page cache: O_DIRECT reads on a deep io_uring queue.
+/* Between the drive and pinned slots, past the page cache: O_DIRECT on a deep io_uring queue.
  *
- * The drive never writes the caller's memory, so a read that hangs can be left behind. */
+ * The drive never touches the caller's memory, so a request that hangs can be left behind. */
 #include "base/clock.h"
 #include "paths/lane.h"
 #include "paths/paths.h"
@@ -9,118 +9,175 @@
 #include <liburing.h>
 #include <string.h>
 
-/* Suits every drive and file system with blocks up to this size; others refuse the read. */
-#define BLOCK 4096
 #define DEEPEST_RING 256
 #define MOST_RETRIES 1000
 
+/* A parcel whose chunks are being read or written. */
+typedef struct load {
+    ww_parcel *parcel; /* NULL if the lane is free */
+    size_t started;
+    size_t ended;
+} load;
+
 typedef struct request {
-    ww_chunk *chunk; /* being read, or NULL */
-    uint64_t start;  /* of the slot, in the file */
-    uint64_t filled;
+    ww_chunk *chunk; /* NULL if free */
+    unsigned lane;
     unsigned fruitless;
+    uint64_t reached; /* in the file; a multiple of the block */
 } request;
 
-/* Request i reads into the slot of lane i. */
-typedef struct reader {
+/* Load i is in the slot of lane i. */
+typedef struct driver {
     ww_turn *turn;
+    ww_transfer *transfer;
     struct io_uring ring;
+    uint64_t block; /* drives and file systems with larger ones refuse the request */
     unsigned depth;
     unsigned in_flight;
+    unsigned newest; /* the only load that may have chunks left to start */
     request requests[DEEPEST_RING];
+    load loads[DEEPEST_RING];
     ww_lane lanes[DEEPEST_RING];
-} reader;
+} driver;
 
 static ww_status refuse(int error, const char *what) {
     return ww_fail_native(WW_ERR_UNAVAILABLE, error, "%s (%s)", what, strerror(error));
 }
 
-static ww_status prepare(ww_transfer *transfer, ww_file *file) {
-    (void)transfer;
+static ww_status prepare(ww_transfer *transfer, ww_file *file, uint64_t end) {
+    (void)end;
+    WW_TRY(ww_path_allow_bounce(transfer));
     return ww_file_direct(file) >= 0 ? WW_OK
                                      : refuse(errno, "the file does not open with O_DIRECT");
 }
 
-/* One thread can feed any drive towards a GPU, but not copy out all that an array delivers. */
+/* With a GPU, two threads can feed any drive, unless they must copy for it or the requests are
+ * small. */
 static uint64_t workers(const ww_transfer *transfer) {
-    return ww_min(transfer->gpu ? 2 : 8, transfer->context->settings.queue_depth);
+    bool light = transfer->gpu &&
+                 transfer->total / transfer->queues[WW_PATH_DIRECT].chunks.count >= 64 * WW_KIB;
+    return ww_min(light ? 2 : 8, transfer->context->settings.queue_depth);
 }
 
-static ww_status submit(reader *self, unsigned index) {
-    request *read = &self->requests[index];
-    uint64_t end = ww_round_up(read->chunk->offset + read->chunk->size, BLOCK);
+static ww_status submit(driver *self, request *next) {
+    const ww_chunk *chunk = next->chunk;
+    int descriptor = ww_chunk_file(chunk)->direct_descriptor;
+    char *place =
+        self->lanes[next->lane].slot->host + (chunk->place + next->reached - chunk->offset);
+    unsigned size =
+        (unsigned)(ww_round_up(chunk->offset + chunk->size, self->block) - next->reached);
     struct io_uring_sqe *entry = io_uring_get_sqe(&self->ring);
-    io_uring_prep_read(entry, ww_chunk_file(read->chunk)->direct_descriptor,
-                       self->lanes[index].slot->host + read->filled,
-                       (unsigned)(end - read->start - read->filled), read->start + read->filled);
-    entry->user_data = index;
+    if (self->transfer->put) {
+        io_uring_prep_write(entry, descriptor, place, size, next->reached);
+    } else {
+        io_uring_prep_read(entry, descriptor, place, size, next->reached);
+    }
+    entry->user_data = (uint64_t)(next - self->requests);
     int result = 0;
     while ((result = io_uring_submit(&self->ring)) == -EINTR) {
     }
     if (result != 1) {
-        read->chunk = NULL;
-        return refuse(result < 0 ? -result : EAGAIN, "io_uring does not accept a read");
+        next->chunk = NULL;
+        return refuse(result < 0 ? -result : EAGAIN, "io_uring does not accept a request");
     }
     self->in_flight++;
     return WW_OK;
 }
 
-/* Starts a read on every lane that is free or can be given a slot. */
-static ww_status fill(reader *self) {
-    ww_transfer *transfer = self->turn->transfer;
-    for (unsigned i = 0; i < self->depth; i++) {
-        ww_lane *lane = &self->lanes[i];
-        if (self->requests[i].chunk) {
-            continue;
-        }
-        WW_TRY(ww_lane_settle(transfer, lane));
-        if (i == 0) {
-            WW_TRY(ww_lane_take_slot(transfer, lane));
-        } else if (!lane->slot && self->turn->queue->next < self->turn->queue->chunks.count) {
-            lane->slot = ww_staging_take_spare(&transfer->context->staging, transfer->total);
-        }
-        ww_chunk *chunk = lane->slot ? ww_turn_next(self->turn) : NULL;
-        if (!chunk) {
-            break;
-        }
-        self->requests[i] = (request){.chunk = chunk, .start = ww_round_down(chunk->offset, BLOCK)};
-        WW_TRY(submit(self, i));
+/* Takes the next parcel, if there is one and a slot can be had for it. */
+static ww_status start_load(driver *self) {
+    ww_transfer *transfer = self->transfer;
+    const ww_queue *queue = self->turn->queue;
+    unsigned index = 0;
+    while (index < self->depth - 1 && self->loads[index].parcel) {
+        index++;
+    }
+    ww_lane *lane = &self->lanes[index];
+    lane->path = WW_PATH_DIRECT;
+    WW_TRY(ww_lane_settle(transfer, lane));
+    if (index == 0) {
+        WW_TRY(ww_lane_take_slot(transfer, lane));
+    } else if (!lane->slot && queue->next < queue->parcels.count) {
+        lane->slot = ww_staging_take_spare(&transfer->crew->staging, transfer->effort);
+    }
+    ww_parcel *parcel = lane->slot ? ww_turn_next(self->turn) : NULL;
+    self->loads[index] = (load){.parcel = parcel};
+    self->newest = index;
+    if (parcel && transfer->put) {
+        WW_TRY(ww_lane_copy(transfer, lane, parcel, ww_slot_place(lane->slot)));
+        WW_TRY(ww_lane_wait(transfer, lane));
     }
     return WW_OK;
 }
 
-static ww_status complete(reader *self, unsigned index, int result) {
-    request *read = &self->requests[index];
-    ww_chunk *chunk = read->chunk;
-    self->turn->current = chunk;
-    uint64_t reached = read->start + read->filled + (uint64_t)(result > 0 ? result : 0);
-    if (reached >= chunk->offset + chunk->size) {
-        ww_lane *lane = &self->lanes[index];
-        read->chunk = NULL;
-        return ww_lane_send(self->turn->transfer, lane, chunk,
-                            ww_slot_source(lane->slot, chunk->offset - read->start),
-                            WW_PATH_DIRECT);
-    }
-    /* The rest of a short read must start on a block too. */
-    uint64_t filled = ww_round_down(reached, BLOCK) - read->start;
-    read->fruitless = filled > read->filled ? 0 : read->fruitless + 1;
-    read->filled = filled;
-    bool passing = result > 0 || result == -EINTR || result == -EAGAIN;
-    if (passing && read->fruitless < MOST_RETRIES && ww_chunk_check_size(chunk) == WW_OK) {
-        return submit(self, index);
-    }
-    read->chunk = NULL;
-    if (result == -EINVAL || result == -EOPNOTSUPP || result == -EFAULT || result == -EAGAIN ||
-        result == -ENOMEM || result == -EPERM) {
-        return refuse(-result, "the file system refuses a read with O_DIRECT");
-    }
-    int error = result < 0 ? -result : 0;
-    return ww_chunk_fail(chunk, reached, error, strerror(error));
+static bool has_chunks_left(const load *candidate) {
+    return candidate->parcel && candidate->started < candidate->parcel->count;
 }
 
-/* Waits for one read to end. If that cannot be done, every read is left behind with its slot. */
-static ww_status reap(unsigned *index, int *result, reader *self) {
-    double timeout = (double)self->turn->transfer->context->settings.timeout_ms / 1000;
+/* A load that has no chunk left to start has a request in flight. So while a request is free, a
+ * lane is too. */
+static ww_status fill(driver *self) {
+    for (request *next = self->requests; next < self->requests + self->depth; next++) {
+        if (next->chunk) {
+            continue;
+        }
+        if (!has_chunks_left(&self->loads[self->newest])) {
+            WW_TRY(start_load(self));
+        }
+        load *newest = &self->loads[self->newest];
+        if (!has_chunks_left(newest)) {
+            break;
+        }
+        ww_chunk *chunk = &newest->parcel->chunks[newest->started++];
+        *next = (request){chunk, self->newest, 0, ww_round_down(chunk->offset, self->block)};
+        WW_TRY(submit(self, next));
+    }
+    return WW_OK;
+}
+
+static ww_status end_chunk(driver *self, unsigned index) {
+    ww_parcel *parcel = self->loads[index].parcel;
+    if (++self->loads[index].ended < parcel->count) {
+        return WW_OK;
+    }
+    self->loads[index].parcel = NULL;
+    if (self->transfer->put) {
+        ww_parcel_finish(self->transfer, parcel, WW_PATH_DIRECT);
+        return WW_OK;
+    }
+    ww_lane *lane = &self->lanes[index];
+    return ww_lane_send(self->transfer, lane, parcel, ww_slot_place(lane->slot));
+}
+
+static ww_status complete(driver *self, request *ended, int result) {
+    ww_chunk *chunk = ended->chunk;
+    bool put = self->transfer->put;
+    self->turn->current = chunk;
+    uint64_t reached = ended->reached + (uint64_t)(result > 0 ? result : 0);
+    if (reached >= chunk->offset + chunk->size) {
+        ended->chunk = NULL;
+        return end_chunk(self, ended->lane);
+    }
+    /* The rest of a short request must start on a block too. */
+    ended->fruitless = reached >= ended->reached + self->block ? 0 : ended->fruitless + 1;
+    ended->reached = ww_round_down(reached, self->block);
+    bool passing = result > 0 || result == -EINTR || result == -EAGAIN;
+    if (passing && ended->fruitless < MOST_RETRIES && ww_chunk_check_size(chunk, put) == WW_OK) {
+        return submit(self, ended);
+    }
+    ended->chunk = NULL;
+    if (result == -EINVAL || result == -EOPNOTSUPP || result == -EFAULT || result == -EAGAIN ||
+        result == -ENOMEM || result == -EPERM) {
+        return refuse(-result, put ? "the file system refuses a write with O_DIRECT"
+                                   : "the file system refuses a read with O_DIRECT");
+    }
+    int error = result < 0 ? -result : 0;
+    return ww_chunk_fail(chunk, put, reached, error, strerror(error));
+}
+
+/* Waits for one request to end. If that cannot be done, all are left behind with their slots. */
+static ww_status reap(request **ended, int *result, driver *self) {
+    double timeout = ww_settings_timeout(&self->transfer->context->settings);
     ww_wait wait = {0};
     struct io_uring_cqe *completion = NULL;
     int error = 0;
@@ -129,35 +186,35 @@ static ww_status reap(unsigned *index, int *result, reader *self) {
         error = -io_uring_wait_cqe_timeout(&self->ring, &completion, &nap);
     } while (error && ww_waited(&wait) < timeout);
     if (!error) {
-        *index = (unsigned)completion->user_data;
+        *ended = &self->requests[completion->user_data];
         *result = completion->res;
         io_uring_cqe_seen(&self->ring, completion);
         self->in_flight--;
         return WW_OK;
     }
     const char *path = "";
-    for (unsigned i = 0; i < self->depth; i++) {
-        if (self->requests[i].chunk) {
-            path = ww_chunk_file(self->requests[i].chunk)->path;
-            ww_staging_abandon(&self->turn->transfer->context->staging);
-            self->lanes[i].slot = NULL;
+    for (const request *hung = self->requests; hung < self->requests + self->depth; hung++) {
+        if (hung->chunk && self->lanes[hung->lane].slot) {
+            path = ww_chunk_file(hung->chunk)->path;
+            ww_staging_abandon(&self->transfer->crew->staging);
+            self->lanes[hung->lane].slot = NULL;
         }
     }
     self->in_flight = 0;
     return ww_fail_native(WW_ERR_TIMEOUT, error,
-                          "%s: no read finished in %g s (WARPWAY_TIMEOUT_MS); is the storage hung?",
-                          path, timeout);
+                          "%s: no %s finished in %g s (WARPWAY_TIMEOUT_MS); is the storage hung?",
+                          path, self->transfer->put ? "write" : "read", timeout);
 }
 
-static ww_status pump(reader *self) {
-    unsigned index = 0;
+static ww_status pump(driver *self) {
+    request *ended = NULL;
     int result = 0;
     WW_TRY(fill(self));
     while (self->in_flight > 0) {
         /* Everything that is ready is sent before fill waits for any of it. */
         do {
-            WW_TRY(reap(&index, &result, self));
-            WW_TRY(complete(self, index, result));
+            WW_TRY(reap(&ended, &result, self));
+            WW_TRY(complete(self, ended, result));
         } while (self->in_flight > 0 && io_uring_cq_ready(&self->ring) > 0);
         WW_TRY(fill(self));
     }
@@ -166,7 +223,10 @@ static ww_status pump(reader *self) {
 
 static ww_status run(ww_turn *turn) {
     uint64_t share = turn->transfer->context->settings.queue_depth / turn->queue->job.limit;
-    reader self = {.turn = turn, .depth = (unsigned)ww_min(share, turn->queue->chunks.count)};
+    driver self = {.turn = turn,
+                   .transfer = turn->transfer,
+                   .block = ww_path_block(WW_PATH_DIRECT),
+                   .depth = (unsigned)ww_min(share, turn->queue->chunks.count)};
     int error = -io_uring_queue_init(self.depth, &self.ring, 0);
     if (error) {
         return refuse(error, "io_uring is refused");
@@ -174,13 +234,14 @@ static ww_status run(ww_turn *turn) {
     ww_status status = self.ring.features & IORING_FEAT_EXT_ARG
                            ? pump(&self)
                            : refuse(ENOSYS, "io_uring is older than Linux 5.11");
-    /* After a failure, the reads that are under way must still end before their slots go back. */
+    /* After a failure, the requests that are under way must still end before their slots go back.
+     */
     while (self.in_flight > 0) {
-        unsigned index = 0;
+        request *ended = NULL;
         int result = 0;
-        ww_status reaped = reap(&index, &result, &self);
+        ww_status reaped = reap(&ended, &result, &self);
         if (reaped == WW_OK) {
-            self.requests[index].chunk = NULL;
+            ended->chunk = NULL;
         } else {
             status = reaped;
         }
@@ -189,4 +250,4 @@ static ww_status run(ww_turn *turn) {
     return ww_lanes_close(turn->transfer, self.lanes, self.depth, status);
 }
 
-const ww_path_ops ww_path_direct = {prepare, ww_path_slot_window, workers, run};
+const ww_path_ops ww_path_direct = {prepare, ww_path_slot_window, workers, run, true};

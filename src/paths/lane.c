@@ -2,92 +2,145 @@
 
 #include <string.h>
 
-/* A copy call occupies the link for about as long as this many bytes do. */
-#define SMALL_PIECE (128 * WW_KIB)
 /* Up to this many small pieces are copied too, which needs no free multiprocessor. */
 #define FEW_PIECES 4
 
-static bool wants_kernel(ww_transfer *transfer, const ww_chunk *chunk, ww_source source,
-                         ww_path path) {
+static uint32_t position_of(const ww_segment *piece, const ww_chunk *chunk, const ww_parcel *parcel,
+                            ww_place place) {
+    return (uint32_t)(place.mapped_file ? piece->offset - parcel->chunks->offset
+                                        : chunk->place + piece->offset - chunk->offset);
+}
+
+static void copy_on_host(const ww_transfer *transfer, const ww_parcel *parcel, ww_place place) {
+    WW_EACH_CHUNK(chunk, parcel) {
+        for (uint32_t i = 0; i < chunk->count; i++) {
+            ww_segment piece = ww_chunk_piece(chunk, i);
+            char *there = place.bytes + position_of(&piece, chunk, parcel, place);
+            memcpy(transfer->put ? there : piece.memory, transfer->put ? piece.memory : there,
+                   piece.size);
+        }
+    }
+}
+
+static bool wants_kernel(ww_transfer *transfer, const ww_lane *lane, const ww_parcel *parcel,
+                         ww_place place) {
     unsigned small = 0;
-    for (uint32_t i = 0; i < chunk->count && small <= FEW_PIECES; i++) {
-        small += ww_chunk_piece(chunk, i).size < SMALL_PIECE;
+    WW_EACH_CHUNK(chunk, parcel) {
+        for (uint32_t i = 0; i < chunk->count && small <= FEW_PIECES; i++) {
+            small += ww_chunk_piece(chunk, i).size < WW_SMALL_PIECE;
+        }
     }
     /* The driver may serve a small copy by reading the source with the CPU. */
-    if (small <= (source.mapped_file ? 0 : FEW_PIECES)) {
+    if (small <= (place.mapped_file ? 0 : FEW_PIECES)) {
         return false;
     }
-    const char *fault = ww_gpu_about(transfer->gpu)->scatter_fault;
+    const char *fault = ww_gpu_about(transfer->gpu)->kernel_fault;
     if (*fault) {
-        ww_transfer_note(transfer, path, true, fault);
+        ww_transfer_note(transfer, lane->path, true, fault);
     }
     return !*fault;
 }
 
-static ww_status start_copies(ww_gpu *gpu, ww_gpu_queue queue, ww_slot *slot, const ww_chunk *chunk,
-                              ww_source source) {
-    unsigned entries = 0;
-    for (uint32_t i = 0; i < chunk->count; i++) {
-        ww_segment piece = ww_chunk_piece(chunk, i);
-        uint32_t at = (uint32_t)(piece.offset - chunk->offset);
-        if (queue == WW_GPU_KERNELS && piece.size < SMALL_PIECE) {
-            slot->entries[entries++] =
-                (ww_scatter_entry){(uintptr_t)piece.destination, at, (uint32_t)piece.size};
-        } else {
-            WW_TRY(ww_gpu_copy(gpu, queue, piece.destination, source.bytes + at, piece.size));
-        }
-    }
-    const char *entries_view = slot->view + ((char *)slot->entries - slot->host);
-    return entries > 0 ? ww_gpu_scatter(gpu, source.view, entries_view, entries) : WW_OK;
-}
-
-ww_status ww_lane_send(ww_transfer *transfer, ww_lane *lane, ww_chunk *chunk, ww_source source,
-                       ww_path path) {
-    if (!transfer->gpu) {
+/* Lists the pieces below `listed_below` bytes in `job`, and starts a copy for each of the others.
+ */
+static ww_status start_copies(ww_scatter_job *job, const ww_transfer *transfer, ww_slot *slot,
+                              const ww_parcel *parcel, ww_place place, ww_gpu_queue queue,
+                              uint64_t listed_below) {
+    *job = (ww_scatter_job){place.view, ww_slot_entries_view(slot), 0, transfer->put};
+    WW_EACH_CHUNK(chunk, parcel) {
         for (uint32_t i = 0; i < chunk->count; i++) {
             ww_segment piece = ww_chunk_piece(chunk, i);
-            memcpy(piece.destination, source.bytes + (piece.offset - chunk->offset), piece.size);
+            uint32_t at = position_of(&piece, chunk, parcel, place);
+            char *there = place.bytes + at;
+            if (piece.size < listed_below) {
+                slot->entries[job->count++] =
+                    (ww_scatter_entry){(uintptr_t)piece.memory, at, (uint32_t)piece.size};
+            } else {
+                WW_TRY(ww_gpu_copy(transfer->gpu, queue, transfer->put ? there : piece.memory,
+                                   transfer->put ? piece.memory : there, piece.size));
+            }
         }
-        ww_chunk_finish(transfer, chunk, path);
+    }
+    return WW_OK;
+}
+
+static ww_status copy_by_calls(ww_transfer *transfer, ww_lane *lane, const ww_parcel *parcel,
+                               ww_place place) {
+    ww_gpu *gpu = transfer->gpu;
+    bool kernel = wants_kernel(transfer, lane, parcel, place);
+    ww_gpu_queue copies = transfer->put ? WW_GPU_FETCHES : WW_GPU_COPIES;
+    ww_gpu_queue queue = kernel ? WW_GPU_KERNELS : copies;
+    ww_scatter_job job;
+    ww_status status =
+        start_copies(&job, transfer, lane->slot, parcel, place, queue, kernel ? WW_SMALL_PIECE : 0);
+    if (status == WW_OK && job.count > 0) {
+        status =
+            ww_gpu_launch(gpu, WW_KERNEL_SCATTER, ww_gpu_queue_stream(gpu, queue), job.count, &job);
+    }
+    /* Recorded after a failure too, since earlier copies of the parcel are under way. */
+    lane->copying = true;
+    WW_TRY(ww_gpu_event_record(gpu, lane->slot->sent, queue));
+    return status;
+}
+
+ww_status ww_lane_copy(ww_transfer *transfer, ww_lane *lane, const ww_parcel *parcel,
+                       ww_place place) {
+    if (!transfer->gpu) {
+        copy_on_host(transfer, parcel, place);
         return WW_OK;
     }
-    ww_gpu_queue queue =
-        wants_kernel(transfer, chunk, source, path) ? WW_GPU_KERNELS : WW_GPU_COPIES;
-    ww_status status = start_copies(transfer->gpu, queue, lane->slot, chunk, source);
-    /* Recorded after a failure too, since earlier copies of the chunk are under way. */
-    ww_status recorded = ww_gpu_event_record(transfer->gpu, lane->slot->sent, queue);
-    if (status != WW_OK) {
-        ww_gpu_event_wait(transfer->gpu, lane->slot->sent);
-        return ww_error_last()->status;
+    if (!transfer->order->courier) {
+        return copy_by_calls(transfer, lane, parcel, place);
     }
-    lane->chunk = chunk;
-    lane->path = path;
-    return recorded;
+    ww_scatter_job job;
+    WW_TRY(start_copies(&job, transfer, lane->slot, parcel, place, WW_GPU_KERNELS, UINT64_MAX));
+    WW_TRY(ww_courier_post(&lane->ticket, transfer->order->courier, job));
+    lane->copying = true;
+    return WW_OK;
+}
+
+ww_status ww_lane_wait(ww_transfer *transfer, ww_lane *lane) {
+    if (!lane->copying) {
+        return WW_OK;
+    }
+    lane->copying = false;
+    ww_courier *courier = transfer->order->courier;
+    return courier ? ww_courier_wait(courier, lane->ticket)
+                   : ww_gpu_event_wait(transfer->gpu, lane->slot->sent);
+}
+
+ww_status ww_lane_send(ww_transfer *transfer, ww_lane *lane, ww_parcel *parcel, ww_place place) {
+    WW_TRY(ww_lane_copy(transfer, lane, parcel, place));
+    if (lane->copying) {
+        lane->parcel = parcel;
+    } else {
+        ww_parcel_finish(transfer, parcel, lane->path);
+    }
+    return WW_OK;
 }
 
 ww_status ww_lane_send_held(ww_transfer *transfer, ww_lane *lane) {
-    ww_chunk *chunk = lane->held;
+    ww_parcel *parcel = lane->held;
     lane->held = NULL;
-    return chunk
-               ? ww_lane_send(transfer, lane, chunk, ww_slot_source(lane->slot, 0), WW_PATH_STAGED)
-               : WW_OK;
+    return parcel ? ww_lane_send(transfer, lane, parcel, ww_slot_place(lane->slot)) : WW_OK;
 }
 
 ww_status ww_lane_settle(ww_transfer *transfer, ww_lane *lane) {
-    WW_TRY(ww_lane_send_held(transfer, lane));
-    ww_chunk *chunk = lane->chunk;
-    lane->chunk = NULL;
-    ww_status status = chunk ? ww_gpu_event_wait(transfer->gpu, lane->slot->sent) : WW_OK;
+    ww_status sent = ww_lane_send_held(transfer, lane);
+    ww_parcel *parcel = lane->parcel;
+    lane->parcel = NULL;
+    ww_status arrived = ww_lane_wait(transfer, lane);
     ww_mapping_close(&lane->mapping);
-    if (!chunk || status != WW_OK) {
-        return status;
+    WW_TRY(arrived);
+    if (!parcel) {
+        return sent;
     }
     /* A mapping shows zeros or stale pages past a new end of file, where a read would fall short.
      */
     if (lane->path == WW_PATH_MAPPED) {
-        WW_TRY(ww_chunk_check_size(chunk));
+        WW_TRY(ww_parcel_check_size(parcel));
     }
-    ww_chunk_finish(transfer, chunk, lane->path);
+    ww_parcel_finish(transfer, parcel, lane->path);
     return WW_OK;
 }
 
@@ -103,7 +156,7 @@ ww_status ww_lanes_close(ww_transfer *transfer, ww_lane *lanes, size_t count, ww
             status = settled;
             first = *ww_error_last();
         }
-        ww_staging_return(&transfer->context->staging, lane->slot);
+        ww_staging_return(&transfer->crew->staging, lane->slot);
     }
     if (status != WW_OK) {
         *ww_error_last() = first;
@@ -113,7 +166,7 @@ ww_status ww_lanes_close(ww_transfer *transfer, ww_lane *lanes, size_t count, ww
 
 ww_status ww_lane_take_slot(ww_transfer *transfer, ww_lane *lane) {
     return lane->slot ? WW_OK
-                      : ww_staging_take(&lane->slot, &transfer->context->staging, transfer->total);
+                      : ww_staging_take(&lane->slot, &transfer->crew->staging, transfer->effort);
 }
 
 static ww_status next_lane(ww_lane **lane, ww_transfer *transfer, ww_lane lanes[2]) {
@@ -124,20 +177,20 @@ static ww_status next_lane(ww_lane **lane, ww_transfer *transfer, ww_lane lanes[
         return ww_lane_take_slot(transfer, lanes);
     }
     if (!lanes[1].slot) {
-        lanes[1].slot = ww_staging_take_spare(&transfer->context->staging, transfer->total);
+        lanes[1].slot = ww_staging_take_spare(&transfer->crew->staging, transfer->effort);
     }
     *lane = *lane == lanes && lanes[1].slot ? lanes + 1 : lanes;
     return ww_lane_settle(transfer, *lane);
 }
 
 ww_status ww_lanes_run(ww_turn *turn, ww_carry_fn *carry) {
-    ww_lane lanes[2] = {0};
+    ww_lane lanes[2] = {{.path = turn->queue->path}, {.path = turn->queue->path}};
     ww_lane *lane = lanes;
     ww_status status = WW_OK;
-    for (ww_chunk *chunk = NULL; status == WW_OK && (chunk = ww_turn_next(turn));) {
+    for (ww_parcel *parcel = NULL; status == WW_OK && (parcel = ww_turn_next(turn));) {
         status = next_lane(&lane, turn->transfer, lanes);
         if (status == WW_OK) {
-            status = carry(turn->transfer, lane, &lanes[lane == lanes], chunk);
+            status = carry(turn->transfer, lane, &lanes[lane == lanes], parcel);
         }
     }
     return ww_lanes_close(turn->transfer, lanes, WW_COUNT(lanes), status);

@@ -1,5 +1,5 @@
-/* The last leg, which the paths share: from where a chunk was read to its pieces' destinations.
- * A lane carries one chunk at a time. */
+/* The leg that the paths share: between where a parcel is read or written and its pieces' memory.
+ * A lane carries one parcel at a time. */
 #ifndef WW_PATHS_LANE_H
 #define WW_PATHS_LANE_H
 
@@ -7,31 +7,39 @@
 
 typedef struct ww_lane {
     ww_slot *slot;
-    ww_chunk *held;     /* read into the slot by staged, and not yet sent */
-    ww_chunk *chunk;    /* on its way to the destination, or NULL */
-    ww_path path;       /* which gets the credit when it has arrived */
-    ww_mapping mapping; /* closed when it has arrived */
+    ww_parcel *held;   /* of a get: read into the slot, and not yet sent */
+    ww_parcel *parcel; /* of a get: on its way to its memory */
+    ww_path path;      /* which gets the credit when it has arrived */
+    bool copying;      /* the GPU is at work for the lane */
+    ww_ticket ticket;
+    ww_mapping mapping; /* closed when the parcel has arrived */
 } ww_lane;
 
-/* Where a chunk's first byte lies. */
-typedef struct ww_source {
-    const char *bytes;
-    const char *view; /* the same place as kernels see it */
-    bool mapped_file; /* so the CPU must not touch it */
-} ww_source;
+/* Where a parcel lies. */
+typedef struct ww_place {
+    char *bytes;
+    char *view; /* the same place as kernels see it */
+    /* It is the parcel's first byte in a mapping of the file, which the CPU must not touch.
+     * Otherwise it is laid out like a slot. */
+    bool mapped_file;
+} ww_place;
 
-static inline ww_source ww_slot_source(const ww_slot *slot, uint64_t offset) {
-    return (ww_source){slot->host + offset, slot->view ? slot->view + offset : NULL, false};
+static inline ww_place ww_slot_place(const ww_slot *slot) {
+    return (ww_place){slot->host, slot->view, false};
 }
 
-/* Starts the copies; settle the lane before their source is reused. */
-ww_status ww_lane_send(ww_transfer *transfer, ww_lane *lane, ww_chunk *chunk, ww_source source,
-                       ww_path path);
+/* Starts the copies in the transfer's direction. Wait for them before the place is used again. */
+ww_status ww_lane_copy(ww_transfer *transfer, ww_lane *lane, const ww_parcel *parcel,
+                       ww_place place);
+ww_status ww_lane_wait(ww_transfer *transfer, ww_lane *lane);
 
-/* Sends the chunk that the lane holds, if any. */
+/* For a get: starts the copies, and leaves finishing the parcel to ww_lane_settle. */
+ww_status ww_lane_send(ww_transfer *transfer, ww_lane *lane, ww_parcel *parcel, ww_place place);
+
+/* Sends the parcel that the lane holds, if any. */
 ww_status ww_lane_send_held(ww_transfer *transfer, ww_lane *lane);
 
-/* Waits for what the lane holds or has sent, and finishes the chunk. */
+/* Waits for all that the lane holds or has started, and finishes a parcel that it has sent. */
 ww_status ww_lane_settle(ww_transfer *transfer, ww_lane *lane);
 
 /* Settles the lanes and returns their slots. An earlier failure, `status`, stands. */
@@ -40,10 +48,10 @@ ww_status ww_lanes_close(ww_transfer *transfer, ww_lane *lanes, size_t count, ww
 /* Gives a lane that has no slot its thread's first. */
 ww_status ww_lane_take_slot(ww_transfer *transfer, ww_lane *lane);
 
-/* Calls `carry` for each chunk of the turn with a settled lane. Towards a GPU it alternates between
- * two lanes, both with slots, so that one is filled while the `other` is sent. */
+/* Calls `carry` for each parcel of the turn with a settled lane. With a GPU it alternates between
+ * two lanes, both with slots, so that one is filled while the `other` is copied. */
 typedef ww_status ww_carry_fn(ww_transfer *transfer, ww_lane *lane, ww_lane *other,
-                              ww_chunk *chunk);
+                              ww_parcel *parcel);
 ww_status ww_lanes_run(ww_turn *turn, ww_carry_fn *carry);
 
 #endif

@@ -17,6 +17,8 @@
     X(cuDeviceGetUuid)                                                                             \
     X(cuDevicePrimaryCtxRelease)                                                                   \
     X(cuDevicePrimaryCtxRetain)                                                                    \
+    X(cuDeviceTotalMem)                                                                            \
+    X(cuDriverGetVersion)                                                                          \
     X(cuEventCreate)                                                                               \
     X(cuEventDestroy)                                                                              \
     X(cuEventQuery)                                                                                \
@@ -37,6 +39,7 @@
     X(cuPointerGetAttributes)                                                                      \
     X(cuStreamCreate)                                                                              \
     X(cuStreamDestroy)                                                                             \
+    X(cuStreamIsCapturing)                                                                         \
     X(cuStreamQuery)                                                                               \
     X(cuThreadExchangeStreamCaptureMode)
 

@@ -1,12 +1,11 @@
-/* Stands in for cufile_library.c in a build without cufile.h. No file ever opens, so nothing else
+/* Stands in for cufile_library.c in a build without cufile.h. It never starts, so nothing else
  * is reached. */
 #include "platform/cufile_library.h"
 
-#include <errno.h>
 #include <string.h>
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
-// NOLINTBEGIN(misc-unused-parameters)
+// NOLINTBEGIN(misc-unused-parameters,readability-non-const-parameter)
 
 static ww_status absent(void) {
     return ww_fail(WW_ERR_UNAVAILABLE,
@@ -18,12 +17,30 @@ ww_status ww_cufile_open(ww_cufile_handle **handle, int descriptor) {
 }
 void ww_cufile_close(ww_cufile_handle *handle) {
 }
-ww_status ww_cufile_prove_dma(ww_cufile_handle *handle, ww_gpu *gpu, size_t size) {
+ww_status ww_cufile_start(const ww_cufile_tuning *tuning) {
     return absent();
 }
-ssize_t ww_cufile_read(ww_cufile_handle *handle, void *base, uint64_t base_offset, size_t size,
-                       uint64_t file_offset) {
-    return -ENOSYS;
+ww_status ww_cufile_stream_register(void *stream) {
+    return absent();
+}
+ww_status ww_cufile_prove_dma(ww_cufile_handle *handle, ww_gpu *gpu, size_t size, bool write) {
+    return absent();
+}
+ww_status ww_cufile_run_batch(ww_cufile_io *ios, size_t count, double timeout) {
+    return absent();
+}
+ww_status ww_cufile_enqueue(ww_cufile_io *io, void *stream) {
+    return absent();
+}
+void ww_cufile_run(ww_cufile_io *io) {
+}
+void ww_cufile_stream_unregister(void *stream) {
+}
+int ww_cufile_version(void) {
+    return 0;
+}
+bool ww_cufile_parameter_at(const char **name, uint64_t *value, size_t index) {
+    return false;
 }
 const char *ww_cufile_describe(int code) {
     return strerror(code);
@@ -34,4 +51,4 @@ bool ww_cufile_register(void *buffer, uint64_t size) {
 void ww_cufile_unregister(void *buffer) {
 }
 
-// NOLINTEND(misc-unused-parameters)
+// NOLINTEND(misc-unused-parameters,readability-non-const-parameter)

@@ -6,22 +6,65 @@
 
 #include <sys/types.h>
 
+/* cuFile moves whole blocks of this size by DMA, and bounces the rest. */
+#define WW_CUFILE_BLOCK 4096
+#define WW_CUFILE_MOST_BATCH 256
+
 typedef struct ww_cufile_handle ww_cufile_handle;
 
-/* Starts cuFile if need be. WW_ERR_UNAVAILABLE says why it cannot serve the file. */
+/* A value of 0 is left to cufile.json. */
+typedef struct ww_cufile_tuning {
+    uint64_t io_size;
+    uint64_t cache_size;
+    uint64_t pinned_size;
+    uint64_t batch_size;
+} ww_cufile_tuning;
+
+/* Starts cuFile if need be. WW_ERR_UNAVAILABLE says why it does not start, or that it runs with
+ * other values than `tuning`. The functions below are for after it has started. */
+ww_status ww_cufile_start(const ww_cufile_tuning *tuning);
+
+/* 1150 for 1.15; 0 if cuFile does not say. */
+int ww_cufile_version(void);
+
+/* The settings in effect, by their names in cufile.json. Returns false past the last. */
+bool ww_cufile_parameter_at(const char **name, uint64_t *value, size_t index);
+
+/* WW_ERR_UNAVAILABLE says why cuFile cannot serve the file. */
 ww_status ww_cufile_open(ww_cufile_handle **handle, int descriptor);
 void ww_cufile_close(ww_cufile_handle *handle);
 
-/* cuFile has no call that says whether it uses DMA, so this reads `size` bytes and looks at what
- * its counters did. WW_ERR_UNAVAILABLE says what they showed instead. */
-ww_status ww_cufile_prove_dma(ww_cufile_handle *handle, ww_gpu *gpu, size_t size);
-
-/* Like pread into base + base_offset, except that a failure is a negated errno or cuFile code. */
-ssize_t ww_cufile_read(ww_cufile_handle *handle, void *base, uint64_t base_offset, size_t size,
-                       uint64_t file_offset);
-const char *ww_cufile_describe(int code);
-
 bool ww_cufile_register(void *buffer, uint64_t size);
 void ww_cufile_unregister(void *buffer);
+ww_status ww_cufile_stream_register(void *stream);
+void ww_cufile_stream_unregister(void *stream);
+
+const char *ww_cufile_describe(int code);
+
+/* cuFile has no call that says whether it uses DMA, so this reads or overwrites up to `size` bytes
+ * at the start of the file and looks at what its counters did. WW_ERR_UNAVAILABLE says what they
+ * showed instead. */
+ww_status ww_cufile_prove_dma(ww_cufile_handle *handle, ww_gpu *gpu, size_t size, bool write);
+
+/* One read or write, of the memory at base + base_offset. */
+typedef struct ww_cufile_io {
+    ww_cufile_handle *handle;
+    bool write;
+    void *base;
+    off_t base_offset;
+    off_t file_offset;
+    size_t size;
+    ssize_t result; /* bytes moved, or a negated errno or cuFile code */
+} ww_cufile_io;
+
+void ww_cufile_run(ww_cufile_io *io);
+
+/* Runs them through the batch API, split to its limits, and waits for all. After WW_ERR_TIMEOUT
+ * some may still be under way. */
+ww_status ww_cufile_run_batch(ww_cufile_io *ios, size_t count, double timeout);
+
+/* `io` must stay where it is until the stream has passed it. A failure is then a result of -1 or a
+ * negated cuFile code. */
+ww_status ww_cufile_enqueue(ww_cufile_io *io, void *stream);
 
 #endif

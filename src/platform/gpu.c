@@ -4,20 +4,28 @@
 #include "base/numbers.h"
 #include "platform/cuda_driver.h"
 
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-extern const unsigned char ww_scatter_fatbin[];
+extern const unsigned char ww_kernels_fatbin[];
+
+static const struct {
+    const char *name;
+    unsigned threads;
+} kernels[] = {
+    [WW_KERNEL_SCATTER] = {"ww_scatter", WW_SCATTER_THREADS},
+    [WW_KERNEL_COURIER] = {"ww_courier", WW_COURIER_THREADS},
+    [WW_KERNEL_CRC32C] = {"ww_crc32c", WW_CRC_THREADS},
+};
 
 struct ww_gpu {
     ww_gpu_info info;
     CUdevice device;
     CUcontext context;
-    CUstream queues[2];
+    void *queues[3];
     CUmodule module;
-    CUfunction scatter;
+    CUfunction kernels[WW_COUNT(kernels)];
     double timeout;
     atomic_bool kept;
     atomic_bool stuck;
@@ -30,35 +38,54 @@ static _Thread_local CUstreamCaptureMode callers_capture_mode;
 /* Loaded up front: loading a module later could wait for a kernel that is waiting for us. Without
  * it the GPU still works, with a copy call for each piece. */
 static void load_kernels(ww_gpu *gpu) {
-    CUresult result = ww_cuda.cuModuleLoadData(&gpu->module, ww_scatter_fatbin);
-    if (result == CUDA_SUCCESS) {
-        result = ww_cuda.cuModuleGetFunction(&gpu->scatter, gpu->module, "ww_scatter");
+    CUresult result = ww_cuda.cuModuleLoadData(&gpu->module, ww_kernels_fatbin);
+    for (size_t i = 0; i < WW_COUNT(kernels) && result == CUDA_SUCCESS; i++) {
+        result = ww_cuda.cuModuleGetFunction(&gpu->kernels[i], gpu->module, kernels[i].name);
     }
     if (result != CUDA_SUCCESS) {
-        snprintf(gpu->info.scatter_fault, sizeof gpu->info.scatter_fault,
-                 "the scatter kernel does not load (%s); build with an nvcc that suits the driver",
+        snprintf(gpu->info.kernel_fault, sizeof gpu->info.kernel_fault,
+                 "Warpway's kernels do not load (%s); build with an nvcc that suits the driver",
                  ww_cuda_describe(result));
     }
 }
 
 static ww_status create_queues(ww_gpu *gpu) {
     for (size_t i = 0; i < WW_COUNT(gpu->queues); i++) {
-        WW_TRY(ww_cuda_check(ww_cuda.cuStreamCreate(&gpu->queues[i], CU_STREAM_NON_BLOCKING),
-                             "create a stream"));
+        WW_TRY(ww_gpu_stream_create(&gpu->queues[i]));
     }
     return WW_OK;
 }
 
-static ww_status start(ww_gpu *gpu) {
-    ww_gpu_info *info = &gpu->info;
-    WW_TRY(ww_cuda_check(ww_cuda.cuDeviceGet(&gpu->device, info->ordinal), "find the GPU"));
-    WW_TRY(ww_cuda_check(ww_cuda.cuDeviceGetName(info->name, sizeof info->name, gpu->device),
+ww_status ww_gpu_count(int *count) {
+    WW_TRY(ww_cuda_load());
+    return ww_cuda_check(ww_cuda.cuDeviceGetCount(count), "count the GPUs");
+}
+
+ww_status ww_gpu_describe(ww_gpu_info *info, int ordinal) {
+    int count = 0;
+    WW_TRY(ww_gpu_count(&count));
+    if (ordinal >= count) {
+        return ww_fail(WW_ERR_UNAVAILABLE, "this process sees %d GPU%s", count,
+                       count == 1 ? "" : "s");
+    }
+    *info = (ww_gpu_info){.ordinal = ordinal};
+    CUdevice device = 0;
+    WW_TRY(ww_cuda_check(ww_cuda.cuDeviceGet(&device, ordinal), "find the GPU"));
+    WW_TRY(ww_cuda_check(ww_cuda.cuDeviceGetName(info->name, sizeof info->name, device),
                          "read the GPU's name"));
     WW_TRY(ww_cuda_check(
-        ww_cuda.cuDeviceGetPCIBusId(info->pci_address, sizeof info->pci_address, gpu->device),
+        ww_cuda.cuDeviceGetPCIBusId(info->pci_address, sizeof info->pci_address, device),
         "read the GPU's PCI address"));
-    WW_TRY(ww_cuda_check(ww_cuda.cuDeviceGetUuid((CUuuid *)info->uuid, gpu->device),
+    WW_TRY(ww_cuda_check(ww_cuda.cuDeviceGetUuid((CUuuid *)info->uuid, device),
                          "read the GPU's UUID"));
+    WW_TRY(ww_cuda_check(ww_cuda.cuDeviceTotalMem(&info->memory, device), "read the GPU's size"));
+    return ww_cuda_check(ww_cuda.cuDriverGetVersion(&info->cuda_version),
+                         "read the driver's version");
+}
+
+static ww_status start(ww_gpu *gpu, int ordinal) {
+    WW_TRY(ww_gpu_describe(&gpu->info, ordinal));
+    WW_TRY(ww_cuda_check(ww_cuda.cuDeviceGet(&gpu->device, ordinal), "find the GPU"));
     WW_TRY(ww_cuda_check(ww_cuda.cuDevicePrimaryCtxRetain(&gpu->context, gpu->device),
                          "create a CUDA context"));
     WW_TRY(ww_gpu_enter(gpu));
@@ -69,20 +96,12 @@ static ww_status start(ww_gpu *gpu) {
 }
 
 ww_status ww_gpu_open(ww_gpu **gpu, int ordinal, double timeout) {
-    WW_TRY(ww_cuda_load());
-    int count = 0;
-    WW_TRY(ww_cuda_check(ww_cuda.cuDeviceGetCount(&count), "count the GPUs"));
-    if (ordinal >= count) {
-        return ww_fail(WW_ERR_UNAVAILABLE, "this process sees %d GPU%s", count,
-                       count == 1 ? "" : "s");
-    }
     ww_gpu *opened = calloc(1, sizeof *opened);
     if (!opened) {
         return ww_fail_memory();
     }
-    opened->info.ordinal = ordinal;
     opened->timeout = timeout;
-    ww_status status = start(opened);
+    ww_status status = start(opened, ordinal);
     if (status != WW_OK) {
         ww_gpu_close(opened);
         return status;
@@ -95,7 +114,7 @@ void ww_gpu_close(ww_gpu *gpu) {
     if (gpu && gpu->context && !gpu->stuck) {
         if (ww_gpu_enter(gpu) == WW_OK) {
             for (size_t i = 0; i < WW_COUNT(gpu->queues) && gpu->queues[i]; i++) {
-                ww_cuda.cuStreamDestroy(gpu->queues[i]);
+                ww_gpu_stream_destroy(gpu->queues[i]);
             }
             if (gpu->module) {
                 ww_cuda.cuModuleUnload(gpu->module);
@@ -135,8 +154,7 @@ ww_status ww_gpu_fail_stuck(const ww_gpu *gpu) {
                    gpu->info.ordinal, gpu->timeout);
 }
 
-/* For when it can no longer be known whether queued copies have ended. */
-static ww_status give_up(ww_gpu *gpu, int fault) {
+ww_status ww_gpu_give_up(ww_gpu *gpu, int fault) {
     gpu->fault = fault;
     gpu->stuck = true;
     return ww_gpu_fail_stuck(gpu);
@@ -239,12 +257,43 @@ ww_status ww_gpu_copy(ww_gpu *gpu, ww_gpu_queue queue, void *destination, const 
                          "start a GPU copy");
 }
 
-ww_status ww_gpu_scatter(ww_gpu *gpu, const char *buffer_view, const void *entries_view,
-                         unsigned count) {
-    void *arguments[] = {(void *)&buffer_view, (void *)&entries_view};
-    return ww_cuda_check(ww_cuda.cuLaunchKernel(gpu->scatter, count, 1, 1, WW_SCATTER_THREADS, 1, 1,
-                                                0, gpu->queues[WW_GPU_KERNELS], arguments, NULL),
-                         "launch the scatter kernel");
+ww_status ww_gpu_launch(ww_gpu *gpu, ww_gpu_kernel kernel, void *stream, unsigned blocks,
+                        void *job) {
+    return ww_cuda_check(ww_cuda.cuLaunchKernel(gpu->kernels[kernel], blocks, 1, 1,
+                                                kernels[kernel].threads, 1, 1, 0, stream, &job,
+                                                NULL),
+                         "launch a kernel");
+}
+
+void *ww_gpu_queue_stream(const ww_gpu *gpu, ww_gpu_queue queue) {
+    return gpu->queues[queue];
+}
+
+ww_status ww_gpu_stream_create(void **stream) {
+    return ww_cuda_check(ww_cuda.cuStreamCreate((CUstream *)stream, CU_STREAM_NON_BLOCKING),
+                         "create a stream");
+}
+
+void ww_gpu_stream_destroy(void *stream) {
+    ww_cuda.cuStreamDestroy(stream);
+}
+
+ww_status ww_gpu_stream_check_live(void *stream) {
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    WW_TRY(ww_cuda_check(ww_cuda.cuStreamIsCapturing(stream, &capture), "use the stream"));
+    return capture == CU_STREAM_CAPTURE_STATUS_NONE
+               ? WW_OK
+               : ww_fail(WW_ERR_INVALID, "the stream is being captured, and a CUDA graph cannot "
+                                         "hold a get or put; make it outside the capture");
+}
+
+ww_status ww_gpu_stream_check_fault(void *stream) {
+    CUresult result = ww_cuda.cuStreamQuery(stream);
+    return result == CUDA_ERROR_NOT_READY ? WW_OK : ww_cuda_check(result, "wait for the stream");
+}
+
+bool ww_gpu_stream_is_per_thread(const void *stream) {
+    return stream == CU_STREAM_PER_THREAD;
 }
 
 ww_status ww_gpu_event_create(ww_gpu_event **event) {
@@ -256,22 +305,22 @@ ww_status ww_gpu_event_create(ww_gpu_event **event) {
 }
 
 void ww_gpu_event_destroy(ww_gpu_event *event) {
-    ww_cuda.cuEventDestroy((CUevent)event);
+    if (event) {
+        ww_cuda.cuEventDestroy((CUevent)event);
+    }
 }
 
 ww_status ww_gpu_event_record(ww_gpu *gpu, ww_gpu_event *event, ww_gpu_queue queue) {
     CUresult result = ww_cuda.cuEventRecord((CUevent)event, gpu->queues[queue]);
-    return result == CUDA_SUCCESS ? WW_OK : give_up(gpu, (int)result);
+    return result == CUDA_SUCCESS ? WW_OK : ww_gpu_give_up(gpu, (int)result);
 }
 
-/* The driver's own waits have no deadline, so this polls: at first without sleeping, for small
- * gets, then in naps, so that waiting workers use up no CPU allowance. */
-static ww_status poll_event(ww_gpu *gpu, CUevent event, ww_status (*keep_waiting)(void *),
-                            void *argument) {
-    const double eager = 60e-6;
+/* The driver's own waits have no deadline, so this polls. */
+ww_status ww_gpu_mark_wait(ww_gpu *gpu, ww_gpu_event *mark, ww_status (*keep_waiting)(void *),
+                           void *argument) {
     ww_wait wait = {0};
     CUresult result = CUDA_SUCCESS;
-    while ((result = ww_cuda.cuEventQuery(event)) == CUDA_ERROR_NOT_READY) {
+    while (mark && (result = ww_cuda.cuEventQuery((CUevent)mark)) == CUDA_ERROR_NOT_READY) {
         double waited = ww_waited(&wait);
         if (waited > gpu->timeout) {
             return ww_fail(WW_ERR_TIMEOUT,
@@ -282,11 +331,7 @@ static ww_status poll_event(ww_gpu *gpu, CUevent event, ww_status (*keep_waiting
         if (keep_waiting) {
             WW_TRY(keep_waiting(argument));
         }
-        if (waited < eager) {
-            sched_yield();
-        } else {
-            nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
-        }
+        ww_pause(waited);
     }
     return ww_cuda_check(result, "finish work on the GPU");
 }
@@ -295,24 +340,43 @@ ww_status ww_gpu_event_wait(ww_gpu *gpu, ww_gpu_event *event) {
     if (gpu->stuck) {
         return ww_gpu_fail_stuck(gpu);
     }
-    return poll_event(gpu, (CUevent)event, NULL, NULL) == WW_OK ? WW_OK
-                                                                : give_up(gpu, ww_error_native());
+    return ww_gpu_mark_wait(gpu, event, NULL, NULL) == WW_OK
+               ? WW_OK
+               : ww_gpu_give_up(gpu, ww_error_native());
+}
+
+ww_status ww_gpu_queue_wait(ww_gpu *gpu, ww_gpu_queue queue) {
+    ww_gpu_event *mark = NULL;
+    if (ww_gpu_mark(&mark, gpu->queues[queue]) != WW_OK) {
+        return ww_gpu_give_up(gpu, ww_error_native());
+    }
+    ww_status status = ww_gpu_event_wait(gpu, mark);
+    ww_gpu_event_destroy(mark);
+    return status;
+}
+
+/* An event, since other threads may keep the stream itself busy for ever. */
+ww_status ww_gpu_mark(ww_gpu_event **mark, void *stream) {
+    *mark = NULL;
+    /* A query would spoil the capture. */
+    WW_TRY(ww_gpu_stream_check_live(stream));
+    CUresult result = ww_cuda.cuStreamQuery(stream);
+    if (result == CUDA_ERROR_NOT_READY) {
+        WW_TRY(ww_gpu_event_create(mark));
+        result = ww_cuda.cuEventRecord((CUevent)*mark, stream);
+    }
+    if (result != CUDA_SUCCESS) {
+        ww_gpu_event_destroy(*mark);
+        *mark = NULL;
+    }
+    return ww_cuda_check(result, "wait for the stream");
 }
 
 ww_status ww_gpu_stream_wait(ww_gpu *gpu, void *stream, ww_status (*keep_waiting)(void *),
                              void *argument) {
-    CUresult result = ww_cuda.cuStreamQuery(stream);
-    if (result != CUDA_ERROR_NOT_READY) {
-        return ww_cuda_check(result, "wait for the stream");
-    }
-    /* An event, since other threads may keep the stream itself busy for ever. */
-    ww_gpu_event *event = NULL;
-    WW_TRY(ww_gpu_event_create(&event));
-    ww_status status =
-        ww_cuda_check(ww_cuda.cuEventRecord((CUevent)event, stream), "wait for the stream");
-    if (status == WW_OK) {
-        status = poll_event(gpu, (CUevent)event, keep_waiting, argument);
-    }
-    ww_gpu_event_destroy(event);
+    ww_gpu_event *mark = NULL;
+    WW_TRY(ww_gpu_mark(&mark, stream));
+    ww_status status = ww_gpu_mark_wait(gpu, mark, keep_waiting, argument);
+    ww_gpu_event_destroy(mark);
     return status;
 }

@@ -4,7 +4,7 @@
 #define WW_PLATFORM_GPU_H
 
 #include "base/error.h"
-#include "kernels/scatter.h"
+#include "kernels/kernels.h"
 
 typedef struct ww_gpu ww_gpu;
 typedef struct ww_gpu_event ww_gpu_event;
@@ -14,15 +14,28 @@ typedef struct ww_gpu_info {
     char name[96];
     char pci_address[16];
     char uuid[16];
-    /* Why the scatter kernel is not loaded; empty if it is. */
-    char scatter_fault[160];
+    uint64_t memory;
+    int cuda_version; /* the driver's: 13000 for 13.0 */
+    /* Why the kernels are not loaded; empty if they are. */
+    char kernel_fault[160];
 } ww_gpu_info;
 
 /* Kernels have a stream of their own, so that they never put gaps between large copies. */
 typedef enum ww_gpu_queue {
     WW_GPU_COPIES,
+    WW_GPU_FETCHES, /* copies to the host, which use the link's other half */
     WW_GPU_KERNELS
 } ww_gpu_queue;
+
+typedef enum ww_gpu_kernel {
+    WW_KERNEL_SCATTER,
+    WW_KERNEL_COURIER,
+    WW_KERNEL_CRC32C
+} ww_gpu_kernel;
+
+/* Neither creates a CUDA context. WW_ERR_UNAVAILABLE when there is no driver or no such GPU. */
+ww_status ww_gpu_count(int *count);
+ww_status ww_gpu_describe(ww_gpu_info *info, int ordinal);
 
 /* WW_ERR_UNAVAILABLE when there is no driver or no such GPU. `timeout` bounds every wait. */
 ww_status ww_gpu_open(ww_gpu **gpu, int ordinal, double timeout);
@@ -36,6 +49,8 @@ void ww_gpu_keep(ww_gpu *gpu);
  * reused, and freeing it could hang, so the release functions below leave it alone. */
 bool ww_gpu_stuck(const ww_gpu *gpu);
 ww_status ww_gpu_fail_stuck(const ww_gpu *gpu);
+/* For when it can no longer be known whether copies have ended. `fault` is 0 for a timeout. */
+ww_status ww_gpu_give_up(ww_gpu *gpu, int fault);
 
 /* Both do nothing for NULL, which stands for a host context. */
 ww_status ww_gpu_enter(ww_gpu *gpu);
@@ -60,16 +75,39 @@ void ww_gpu_unpin(ww_gpu *gpu, void *host);
 
 ww_status ww_gpu_copy(ww_gpu *gpu, ww_gpu_queue queue, void *destination, const void *source,
                       uint64_t size);
-ww_status ww_gpu_scatter(ww_gpu *gpu, const char *buffer_view, const void *entries_view,
-                         unsigned count);
+
+/* `job` is the kernel's struct from kernels.h. */
+ww_status ww_gpu_launch(ww_gpu *gpu, ww_gpu_kernel kernel, void *stream, unsigned blocks,
+                        void *job);
+
+void *ww_gpu_queue_stream(const ww_gpu *gpu, ww_gpu_queue queue);
+ww_status ww_gpu_stream_create(void **stream);
+void ww_gpu_stream_destroy(void *stream);
+
+/* Refuses a stream that is being captured into a graph. */
+ww_status ww_gpu_stream_check_live(void *stream);
+/* Fails if work on the stream has. */
+ww_status ww_gpu_stream_check_fault(void *stream);
+/* Whether the handle means a different stream in each thread. */
+bool ww_gpu_stream_is_per_thread(const void *stream);
 
 ww_status ww_gpu_event_create(ww_gpu_event **event);
 void ww_gpu_event_destroy(ww_gpu_event *event);
 ww_status ww_gpu_event_record(ww_gpu *gpu, ww_gpu_event *event, ww_gpu_queue queue);
 ww_status ww_gpu_event_wait(ww_gpu *gpu, ww_gpu_event *event);
 
-/* Waits on the host for the work that a caller's stream holds now. `keep_waiting`, if not NULL,
- * is called between polls and ends the wait by failing. */
+/* Waits for the work that one of the library's queues holds now. */
+ww_status ww_gpu_queue_wait(ww_gpu *gpu, ww_gpu_queue queue);
+
+/* An event that stands for the work that a caller's stream holds now; NULL if there is none. */
+ww_status ww_gpu_mark(ww_gpu_event **mark, void *stream);
+
+/* Waits on the host. `keep_waiting`, if not NULL, is called between polls and ends the wait by
+ * failing. */
+ww_status ww_gpu_mark_wait(ww_gpu *gpu, ww_gpu_event *mark, ww_status (*keep_waiting)(void *),
+                           void *argument);
+
+/* The two above in one. */
 ww_status ww_gpu_stream_wait(ww_gpu *gpu, void *stream, ww_status (*keep_waiting)(void *),
                              void *argument);
 

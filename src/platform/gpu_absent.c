@@ -26,6 +26,9 @@ bool ww_gpu_stuck(const ww_gpu *gpu) {
 ww_status ww_gpu_fail_stuck(const ww_gpu *gpu) {
     return absent();
 }
+ww_status ww_gpu_give_up(ww_gpu *gpu, int fault) {
+    return absent();
+}
 ww_status ww_gpu_enter(ww_gpu *gpu) {
     return WW_OK;
 }
@@ -51,9 +54,42 @@ ww_status ww_gpu_copy(ww_gpu *gpu, ww_gpu_queue queue, void *destination, const 
                       uint64_t size) {
     return absent();
 }
-ww_status ww_gpu_scatter(ww_gpu *gpu, const char *buffer_view, const void *entries_view,
-                         unsigned count) {
+ww_status ww_gpu_count(int *count) {
     return absent();
+}
+ww_status ww_gpu_describe(ww_gpu_info *info, int ordinal) {
+    return absent();
+}
+ww_status ww_gpu_launch(ww_gpu *gpu, ww_gpu_kernel kernel, void *stream, unsigned blocks,
+                        void *job) {
+    return absent();
+}
+ww_status ww_gpu_stream_create(void **stream) {
+    return absent();
+}
+ww_status ww_gpu_stream_check_live(void *stream) {
+    return absent();
+}
+ww_status ww_gpu_stream_check_fault(void *stream) {
+    return absent();
+}
+ww_status ww_gpu_queue_wait(ww_gpu *gpu, ww_gpu_queue queue) {
+    return absent();
+}
+ww_status ww_gpu_mark(ww_gpu_event **mark, void *stream) {
+    return absent();
+}
+ww_status ww_gpu_mark_wait(ww_gpu *gpu, ww_gpu_event *mark, ww_status (*keep_waiting)(void *),
+                           void *argument) {
+    return absent();
+}
+void *ww_gpu_queue_stream(const ww_gpu *gpu, ww_gpu_queue queue) {
+    return NULL;
+}
+void ww_gpu_stream_destroy(void *stream) {
+}
+bool ww_gpu_stream_is_per_thread(const void *stream) {
+    return false;
 }
 ww_status ww_gpu_event_create(ww_gpu_event **event) {
     return absent();

@@ -17,19 +17,27 @@
 struct ww_cache_probe {
     char *mapping; /* for mincore; never touched */
     uint64_t mapping_size;
+    int file;       /* borrowed */
     int descriptor; /* for reads that refuse to wait, where mincore will not tell; else -1 */
 };
 
 int ww_reopen(int descriptor, int flags) {
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
-    return open(path, flags | O_RDONLY | O_CLOEXEC);
+    return open(path, flags | O_CLOEXEC);
 }
 
 static ww_residency ask_mincore(const ww_cache_probe *probe, uint64_t offset) {
     unsigned char resident = 0;
-    char *page = probe->mapping + ww_round_down(offset, (uint64_t)getpagesize());
-    if (mincore(page, 1, &resident) != 0) {
+    offset = ww_round_down(offset, (uint64_t)getpagesize());
+    bool outgrown = offset >= probe->mapping_size;
+    char *page = outgrown ? mmap(NULL, 1, PROT_NONE, MAP_SHARED, probe->file, (off_t)offset)
+                          : probe->mapping + offset;
+    int result = page == MAP_FAILED ? -1 : mincore(page, 1, &resident);
+    if (outgrown && page != MAP_FAILED) {
+        munmap(page, 1);
+    }
+    if (result != 0) {
         return WW_RESIDENCY_UNKNOWN;
     }
     return resident & 1 ? WW_RESIDENCY_CACHED : WW_RESIDENCY_COLD;
@@ -49,7 +57,8 @@ ww_cache_probe *ww_cache_probe_open(int descriptor, uint64_t file_size) {
     if (!probe) {
         return NULL;
     }
-    *probe = (ww_cache_probe){.mapping_size = file_size + BEYOND_END, .descriptor = -1};
+    *probe = (ww_cache_probe){
+        .mapping_size = file_size + BEYOND_END, .file = descriptor, .descriptor = -1};
     void *mapping = mmap(NULL, probe->mapping_size, PROT_NONE, MAP_SHARED, descriptor, 0);
     if (mapping != MAP_FAILED) {
         probe->mapping = mapping;
@@ -61,7 +70,7 @@ ww_cache_probe *ww_cache_probe_open(int descriptor, uint64_t file_size) {
         munmap(mapping, probe->mapping_size);
         probe->mapping = NULL;
     }
-    probe->descriptor = ww_reopen(descriptor, 0);
+    probe->descriptor = ww_reopen(descriptor, O_RDONLY);
     /* A read that misses starts fetching: keep that to the one page. */
     posix_fadvise(probe->descriptor, 0, 0, POSIX_FADV_RANDOM);
     return probe;
@@ -88,8 +97,7 @@ ww_residency ww_cache_probe_sample(const ww_cache_probe *probe, uint64_t offset,
     uint64_t cold = 0;
     for (uint64_t i = 0; i < samples && 2 * cold < samples; i++) {
         uint64_t at = offset + (i * stride) + shift;
-        bool mapped = probe->mapping && at < probe->mapping_size;
-        ww_residency page = mapped ? ask_mincore(probe, at) : try_reading(probe, at);
+        ww_residency page = probe->mapping ? ask_mincore(probe, at) : try_reading(probe, at);
         if (page == WW_RESIDENCY_UNKNOWN) {
             return page;
         }

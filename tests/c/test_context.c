@@ -215,7 +215,7 @@ static void small_pieces_arrive_without_the_kernel(void **state) {
     assert_ok(ww_get_ranges(self->context, ranges, COUNT(ranges), &self->options));
     fake->no_kernels = false;
     assert_true(is_pattern(buffer_read(&out), 0, 1000));
-    assert_true(has_note(self, WW_PATH_STAGED, true, "scatter kernel does not load"));
+    assert_true(has_note(self, WW_PATH_STAGED, true, "kernels do not load"));
     buffer_free(&out);
 }
 

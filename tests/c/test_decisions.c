@@ -17,24 +17,35 @@ static void routes_follow_from_facts(void **state) {
     const ww_residency cached = WW_RESIDENCY_CACHED;
     const ww_residency cold = WW_RESIDENCY_COLD;
     const struct {
-        ww_route_facts facts; /* total, GPU, tmpfs, pinned, residency, threads, GDS, refused */
+        /* total, GPU, tmpfs, pinned, residency, threads, GDS, refused, put, strict */
+        ww_route_facts facts;
         ww_path path;
     } table[] = {
-        {{KIB, true, false, false, cold, 16, true, 0}, WW_PATH_STAGED},
-        {{KIB, true, false, true, cold, 16, false, 0}, WW_PATH_MAPPED},
-        {{GIB, true, false, false, cached, 16, true, 0}, WW_PATH_STAGED},
-        {{GIB, true, false, false, cached, 2, false, 0}, WW_PATH_STAGED},
-        {{GIB, true, false, true, cached, 16, false, 0}, WW_PATH_MAPPED},
-        {{GIB, true, false, true, cached, 16, false, no_mapped}, WW_PATH_STAGED},
-        {{GIB, false, false, true, cached, 2, false, 0}, WW_PATH_STAGED},
-        {{GIB, true, true, false, WW_RESIDENCY_UNKNOWN, 2, true, 0}, WW_PATH_STAGED},
-        {{GIB, true, false, false, cold, 16, false, 0}, WW_PATH_DIRECT},
-        {{GIB, true, false, false, cold, 16, true, 0}, WW_PATH_CUFILE},
-        {{GIB, false, false, false, cold, 16, true, 0}, WW_PATH_DIRECT},
-        {{8 * MIB, true, false, false, cold, 16, true, 0}, WW_PATH_DIRECT},
-        {{GIB, true, false, false, cold, 16, true, no_cufile}, WW_PATH_DIRECT},
-        {{GIB, true, false, false, cold, 16, true, no_cufile | no_direct}, WW_PATH_STAGED},
-        {{GIB, true, false, false, WW_RESIDENCY_UNKNOWN, 16, true, 0}, WW_PATH_STAGED},
+        {{KIB, true, false, false, cold, 16, true, 0, false, false}, WW_PATH_STAGED},
+        {{KIB, true, false, true, cold, 16, false, 0, false, false}, WW_PATH_MAPPED},
+        {{GIB, true, false, false, cached, 16, true, 0, false, false}, WW_PATH_STAGED},
+        {{GIB, true, false, false, cached, 2, false, 0, false, false}, WW_PATH_STAGED},
+        {{GIB, true, false, true, cached, 16, false, 0, false, false}, WW_PATH_MAPPED},
+        {{GIB, true, false, true, cached, 16, false, no_mapped, false, false}, WW_PATH_STAGED},
+        {{GIB, false, false, true, cached, 2, false, 0, false, false}, WW_PATH_STAGED},
+        {{GIB, true, true, false, WW_RESIDENCY_UNKNOWN, 2, true, 0, false, false}, WW_PATH_STAGED},
+        {{GIB, true, false, false, cold, 16, false, 0, false, false}, WW_PATH_DIRECT},
+        {{GIB, true, false, false, cold, 16, true, 0, false, false}, WW_PATH_CUFILE},
+        {{GIB, false, false, false, cold, 16, true, 0, false, false}, WW_PATH_DIRECT},
+        {{8 * MIB, true, false, false, cold, 16, true, 0, false, false}, WW_PATH_DIRECT},
+        {{GIB, true, false, false, cold, 16, true, no_cufile, false, false}, WW_PATH_DIRECT},
+        {{GIB, true, false, false, cold, 16, true, no_cufile | no_direct, false, false}, WW_PATH_STAGED},
+        {{GIB, true, false, false, WW_RESIDENCY_UNKNOWN, 16, true, 0, false, false}, WW_PATH_STAGED},
+        {{KIB, true, false, false, cold, 16, true, 0, true, false}, WW_PATH_STAGED},
+        {{GIB, true, false, false, cached, 16, true, 0, true, false}, WW_PATH_STAGED},
+        {{GIB, true, false, false, cold, 16, false, 0, true, false}, WW_PATH_DIRECT},
+        {{GIB, true, false, false, cold, 16, true, 0, true, false}, WW_PATH_CUFILE},
+        {{GIB, true, true, false, cold, 16, true, 0, true, false}, WW_PATH_MAPPED},
+        {{GIB, false, true, false, cold, 16, true, 0, true, false}, WW_PATH_MAPPED},
+        {{GIB, true, true, false, cold, 2, true, 0, true, false}, WW_PATH_STAGED},
+        {{GIB, true, true, false, cold, 16, true, no_mapped, true, false}, WW_PATH_STAGED},
+        {{KIB, true, false, false, cached, 16, false, 0, false, true}, WW_PATH_CUFILE},
+        {{KIB, true, false, true, cached, 16, false, 0, false, true}, WW_PATH_MAPPED},
     };
     for (size_t i = 0; i < COUNT(table); i++) {
         ww_route route = ww_route_choose(&table[i].facts);

@@ -1,9 +1,10 @@
 /* A libcuda for machines without a GPU, strict where the real one forgives. The CPU faults on its
  * device pointers, and queued work runs only when it is waited for, so a source that is reused or
- * unpinned too early gives wrong bytes or an abort. */
+ * unpinned too early gives wrong bytes or an abort. A stream that is given work which waits for
+ * the host runs on a thread of its own from then on. */
 #include "fake_cuda.h"
 
-#include "kernels/scatter.h"
+#include "fake_kernels.h"
 
 #include <cuda.h>
 #include <pthread.h>
@@ -18,14 +19,6 @@
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 // NOLINTBEGIN(misc-unused-parameters,readability-non-const-parameter)
 
-#define INSIST(condition)                                                                          \
-    do {                                                                                           \
-        if (!(condition)) {                                                                        \
-            fprintf(stderr, "fake libcuda: %s: expected %s\n", __func__, #condition);              \
-            abort();                                                                               \
-        }                                                                                          \
-    } while (0)
-
 typedef struct region {
     uintptr_t start;
     size_t size;
@@ -34,10 +27,8 @@ typedef struct region {
 } region;
 
 typedef struct operation {
-    uintptr_t destination;
-    uintptr_t source;
-    size_t size; /* of a copy, or the number of entries */
-    const ww_scatter_entry *entries;
+    void (*run)(const void *arguments);
+    _Alignas(8) char arguments[64];
     STAILQ_ENTRY(operation) link;
 } operation;
 
@@ -45,6 +36,9 @@ struct CUstream_st {
     STAILQ_HEAD(, operation) pending;
     uint64_t queued;
     uint64_t finished;
+    bool driven;
+    bool closing;
+    pthread_t thread;
 };
 
 struct CUevent_st {
@@ -55,12 +49,18 @@ struct CUevent_st {
 fake_controls fake_cuda = {.free_bytes = UINT64_C(16) << 30};
 
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static LIST_HEAD(, region) regions;
+static struct CUstream_st default_stream = {.pending =
+                                                STAILQ_HEAD_INITIALIZER(default_stream.pending)};
 static _Thread_local int contexts_pushed;
 static _Thread_local CUstreamCaptureMode capture_mode;
 
 static void enter(void) {
     INSIST(contexts_pushed > 0 && capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED);
+    while (fake_cuda.driver_locked) {
+        usleep(1000);
+    }
     pthread_mutex_lock(&lock);
 }
 
@@ -89,9 +89,16 @@ char *fake_cuda_reach(uintptr_t pointer) {
     return reachable;
 }
 
+bool fake_cuda_knows(uintptr_t pointer, size_t size) {
+    pthread_mutex_lock(&lock);
+    bool known = find(pointer, size) != NULL;
+    pthread_mutex_unlock(&lock);
+    return known;
+}
+
 /* Through the kernel, because DMA from a pinned mapping of a file that has shrunk raises nothing.
  */
-static void move(uintptr_t destination, uintptr_t source, size_t size) {
+void fake_cuda_move(uintptr_t destination, uintptr_t source, size_t size) {
     process_vm_readv(getpid(), &(struct iovec){fake_cuda_reach(destination), size}, 1,
                      &(struct iovec){fake_cuda_reach(source), size}, 1, 0);
 }
@@ -99,29 +106,51 @@ static void move(uintptr_t destination, uintptr_t source, size_t size) {
 static void finish_one(CUstream stream) {
     operation *next = STAILQ_FIRST(&stream->pending);
     INSIST(next);
+    bool own_thread = stream->driven;
+    if (own_thread) {
+        pthread_mutex_unlock(&lock);
+    }
+    next->run(next->arguments);
+    if (own_thread) {
+        pthread_mutex_lock(&lock);
+    }
     STAILQ_REMOVE_HEAD(&stream->pending, link);
-    if (!next->entries) {
-        INSIST(find(next->destination, next->size) && find(next->source, next->size));
-        move(next->destination, next->source, next->size);
-    }
-    for (size_t i = 0; next->entries && i < next->size; i++) {
-        INSIST(find((uintptr_t)&next->entries[i], sizeof(ww_scatter_entry)));
-        ww_scatter_entry entry = next->entries[i];
-        INSIST(find(entry.destination, entry.size));
-        INSIST(find(next->source + entry.source_offset, entry.size));
-        move(entry.destination, next->source + entry.source_offset, entry.size);
-    }
     stream->finished++;
     free(next);
 }
 
-static CUresult enqueue(CUstream stream, operation work) {
-    operation *copy = malloc(sizeof *copy);
-    INSIST(copy);
-    *copy = work;
-    STAILQ_INSERT_TAIL(&stream->pending, copy, link);
+static void *drive(void *argument) {
+    CUstream stream = argument;
+    pthread_mutex_lock(&lock);
+    while (!stream->closing || stream->finished < stream->queued) {
+        if (stream->finished < stream->queued) {
+            finish_one(stream);
+        } else {
+            pthread_cond_wait(&changed, &lock);
+        }
+    }
+    pthread_mutex_unlock(&lock);
+    return NULL;
+}
+
+void fake_cuda_enqueue(void *handle, void (*run)(const void *), const void *arguments, size_t size,
+                       bool waits) {
+    CUstream stream = handle ? handle : &default_stream;
+    operation *added = malloc(sizeof *added);
+    INSIST(added && size <= sizeof added->arguments);
+    added->run = run;
+    memcpy(added->arguments, arguments, size);
+    enter();
+    STAILQ_INSERT_TAIL(&stream->pending, added, link);
     stream->queued++;
-    return CUDA_SUCCESS;
+    if (waits && !stream->driven) {
+        stream->driven = true;
+        INSIST(pthread_create(&stream->thread, NULL, drive, stream) == 0);
+    }
+    if (stream->driven) {
+        pthread_cond_broadcast(&changed);
+    }
+    leave(CUDA_SUCCESS);
 }
 
 static CUresult add_region(region described) {
@@ -175,6 +204,14 @@ CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice dev) {
     memcpy(uuid, FAKE_GPU_UUID, sizeof *uuid);
     return CUDA_SUCCESS;
 }
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice dev) {
+    *bytes = UINT64_C(16) << 30;
+    return CUDA_SUCCESS;
+}
+CUresult cuDriverGetVersion(int *driverVersion) {
+    *driverVersion = CUDA_VERSION;
+    return CUDA_SUCCESS;
+}
 CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
     *pctx = (CUcontext)&fake_cuda;
     return CUDA_SUCCESS;
@@ -200,6 +237,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     return fake_cuda.no_kernels ? CUDA_ERROR_NO_BINARY_FOR_GPU : CUDA_SUCCESS;
 }
 CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name) {
+    *hfunc = (CUfunction)fake_kernel_find(name);
     return CUDA_SUCCESS;
 }
 CUresult cuModuleUnload(CUmodule hmod) {
@@ -266,6 +304,13 @@ CUresult cuStreamCreate(CUstream *phStream, unsigned Flags) {
 }
 
 CUresult cuStreamDestroy(CUstream hStream) {
+    if (hStream->driven) {
+        enter();
+        hStream->closing = true;
+        pthread_cond_broadcast(&changed);
+        leave(CUDA_SUCCESS);
+        pthread_join(hStream->thread, NULL);
+    }
     INSIST(STAILQ_EMPTY(&hStream->pending));
     free(hStream);
     fake_cuda.live--;
@@ -273,28 +318,57 @@ CUresult cuStreamDestroy(CUstream hStream) {
 }
 
 CUresult cuStreamQuery(CUstream hStream) {
-    return fake_cuda.user_busy ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+    CUstream stream = hStream ? hStream : &default_stream;
+    enter();
+    bool busy = stream->finished < stream->queued || (!hStream && fake_cuda.user_busy);
+    return leave(busy ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS);
+}
+
+CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureStatus) {
+    *captureStatus =
+        fake_cuda.capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+    return CUDA_SUCCESS;
+}
+
+static void run_copy(const void *arguments) {
+    const uintptr_t *copy = arguments;
+    INSIST(fake_cuda_knows(copy[0], copy[2]) && fake_cuda_knows(copy[1], copy[2]));
+    fake_cuda_move(copy[0], copy[1], copy[2]);
 }
 
 CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream) {
-    enter();
-    if (find(dst, ByteCount) && find(src, ByteCount)) {
-        return leave(
-            enqueue(hStream, (operation){.destination = dst, .source = src, .size = ByteCount}));
+    const uintptr_t copy[] = {dst, src, ByteCount};
+    if (fake_cuda_knows(dst, ByteCount) && fake_cuda_knows(src, ByteCount)) {
+        fake_cuda_enqueue(hStream, run_copy, copy, sizeof copy, false);
+    } else {
+        fake_cuda_move(dst, src, ByteCount);
     }
-    move(dst, src, ByteCount);
-    return leave(CUDA_SUCCESS);
+    return CUDA_SUCCESS;
+}
+
+static void run_wait(const void *arguments) {
+    const uintptr_t *wait = arguments;
+    while (*(_Atomic(uint32_t) *)wait[0] < wait[1]) {
+        usleep(100);
+    }
+}
+
+CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr addr, cuuint32_t value, unsigned flags) {
+    const uintptr_t wait[] = {addr, value};
+    fake_cuda_enqueue(stream, run_wait, wait, sizeof wait, true);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
                         unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,
                         unsigned sharedMemBytes, CUstream hStream, void **kernelParams,
                         void **extra) {
-    enter();
-    INSIST(!fake_cuda.no_kernels);
-    return leave(enqueue(hStream, (operation){.source = *(uintptr_t *)kernelParams[0],
-                                              .size = gridDimX,
-                                              .entries = *(ww_scatter_entry **)kernelParams[1]}));
+    INSIST(!fake_cuda.no_kernels && gridDimX > 0);
+    const fake_kernel *kernel = (const fake_kernel *)f;
+    fake_launch launch = {.blocks = gridDimX};
+    memcpy(&launch.job, kernelParams[0], kernel->job_size);
+    fake_cuda_enqueue(hStream, kernel->run, &launch, sizeof launch, kernel->waits);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuEventCreate(CUevent *phEvent, unsigned Flags) {
@@ -312,21 +386,22 @@ CUresult cuEventDestroy(CUevent hEvent) {
 
 CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
     enter();
-    *hEvent = (struct CUevent_st){hStream, hStream ? hStream->queued : 0};
+    CUstream stream = hStream ? hStream : &default_stream;
+    *hEvent = (struct CUevent_st){stream, stream->queued};
     return leave(CUDA_SUCCESS);
 }
 
 CUresult cuEventQuery(CUevent hEvent) {
     CUstream stream = hEvent->stream;
-    if (!stream) {
-        return cuStreamQuery(stream);
+    if (stream == &default_stream && fake_cuda.user_busy) {
+        return CUDA_ERROR_NOT_READY;
     }
-    if (fake_cuda.faulty) {
+    if (stream != &default_stream && fake_cuda.faulty) {
         return CUDA_ERROR_UNKNOWN;
     }
     enter();
     CUresult result = stream->finished < hEvent->position ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
-    while (stream->finished < hEvent->position && !fake_cuda.stalled) {
+    while (stream->finished < hEvent->position && !fake_cuda.stalled && !stream->driven) {
         finish_one(stream);
     }
     return leave(result);

@@ -1,0 +1,43 @@
+/* What an endpoint stands for: one file, or stripes over several. */
+#ifndef WW_CORE_STORE_H
+#define WW_CORE_STORE_H
+
+#include "base/containers.h"
+#include "core/file.h"
+
+#include <warpway/io.h>
+
+/* Part of a get or put that lies in one file. */
+typedef struct ww_segment {
+    ww_file *file;
+    uint64_t offset;
+    uint64_t size;
+    char *memory;
+    const char *tensor;       /* for messages; may be NULL */
+    _Atomic(uint64_t) *moved; /* counts the bytes that have arrived; may be NULL */
+} ww_segment;
+
+typedef WW_ARRAY(ww_segment) ww_segment_list;
+
+typedef struct ww_store {
+    atomic_uint references;
+    uint64_t stripe_size; /* 0 for one plain file */
+    size_t count;
+    ww_file *files[];
+} ww_store;
+
+ww_status ww_store_open(ww_store **store, const char *const *paths, size_t count,
+                        uint64_t stripe_size, ww_access access);
+void ww_store_release(ww_store *store);
+
+bool ww_store_is_same(const ww_store *a, const ww_store *b);
+ww_status ww_store_size(uint64_t *size, const ww_store *store);
+
+/* Refuses what no state of the files could make right. */
+ww_status ww_store_check(const ww_store *store, ww_operation operation, ww_range range);
+
+/* Appends the segments of a range that has been checked, and readies the files for a put. */
+ww_status ww_store_split(ww_segment_list *segments, const ww_store *store, ww_operation operation,
+                         ww_range range);
+
+#endif

@@ -1,0 +1,62 @@
+/* A stream's operations are queued by the caller's thread, which makes every CUDA call, and carried
+ * out by a server thread, which makes none. */
+#ifndef WW_ISSUERS_STREAM_H
+#define WW_ISSUERS_STREAM_H
+
+#include "core/transfer.h"
+
+#include <warpway/stream.h>
+
+/* A request that cuFile has queued on the stream, ahead of the operation's courier. */
+typedef struct ww_queued_io {
+    ww_cufile_io io;
+    ww_segment segment;
+    ww_path path;
+} ww_queued_io;
+
+typedef struct ww_stream_operation {
+    STAILQ_ENTRY(ww_stream_operation) link;
+    uint64_t number;
+    ww_operation operation;
+    ww_store *store;
+    bool on_gpu;
+    ww_segment_list segments; /* that are left to the server */
+    ww_queued_io *queued;
+    size_t queued_count;
+    int refusal; /* cuFile's code, if it took some requests and not the rest */
+} ww_stream_operation;
+
+typedef STAILQ_HEAD(ww_operation_queue, ww_stream_operation) ww_operation_queue;
+
+struct ww_stream {
+    ww_context *context;
+    ww_io_options options;
+    ww_courier courier; /* unused in a host context */
+    pthread_t creator;
+    pthread_t server;
+    bool in_cufile;
+    uint64_t launched;
+    unsigned last_blocks;
+    atomic_bool closing; /* what has not started is dropped */
+    atomic_bool serving; /* the stream has reached the first operation */
+
+    pthread_mutex_t lock; /* for all below */
+    pthread_cond_t changed;
+    ww_operation_queue pending;
+    ww_operation_queue ended;
+    uint64_t ended_count;
+    ww_error failure;
+    ww_report report;
+};
+
+/* The server's thread. */
+void *ww_stream_serve(void *stream);
+
+/* Hands the operation to cuFile's stream API, if that is its path. What cuFile takes leaves
+ * `segments`. After a failure it has taken nothing. */
+ww_status ww_stream_offer_to_cufile(ww_stream *stream, ww_stream_operation *operation);
+
+/* Once the stream has passed them: checks how cuFile's requests went, and counts their bytes. */
+ww_status ww_stream_check_cufile(ww_report *report, const ww_stream_operation *operation);
+
+#endif

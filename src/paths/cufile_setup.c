@@ -1,0 +1,121 @@
+/* Readies a file for cuFile, and finds out whether its bytes would really go by DMA. */
+#include "paths/cufile.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static uint64_t gpu_bit(const ww_gpu *gpu) {
+    return UINT64_C(1) << (ww_gpu_about(gpu)->ordinal % 64);
+}
+
+ww_path ww_cufile_credit(const ww_gpu *gpu, const ww_file *file, bool put) {
+    return gpu && (file->cufile_verdicts[put].dma & gpu_bit(gpu)) ? WW_PATH_CUFILE
+                                                                  : WW_PATH_CUFILE_COMPAT;
+}
+
+/* A nameless file beside the caller's, whose own bytes a probe must not write. cuFile refuses a
+ * descriptor with O_TMPFILE, hence the second. */
+static int open_scratch(const ww_file *file) {
+    int nameless = file->folder ? open(file->folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600) : -1;
+    int direct = nameless >= 0 ? ww_reopen(nameless, O_RDWR | O_DIRECT) : -1;
+    if (nameless >= 0) {
+        close(nameless);
+    }
+    return direct;
+}
+
+/* `lasting` is cleared if a later probe might know better. */
+static ww_status prove(bool *lasting, ww_gpu *gpu, ww_file *file, bool put) {
+    int scratch = put ? open_scratch(file) : -1;
+    if (scratch < 0) {
+        struct stat state;
+        WW_TRY(ww_file_stat(&state, file));
+        *lasting = state.st_size > 0;
+        return ww_cufile_prove_dma(file->cufile, gpu, (size_t)state.st_size, false);
+    }
+    ww_cufile_handle *handle = NULL;
+    ww_status status = ww_cufile_open(&handle, scratch);
+    if (status == WW_OK) {
+        status = ww_cufile_prove_dma(handle, gpu, WW_MIB, true);
+        ww_cufile_close(handle);
+    }
+    close(scratch);
+    return status;
+}
+
+static ww_status prepare_locked(ww_transfer *transfer, ww_file *file, int descriptor) {
+    if (!file->cufile) {
+        WW_TRY(ww_cufile_open(&file->cufile, descriptor));
+        file->cufile_owner = getpid();
+        file->cufile_ready = true;
+    }
+    ww_gpu *gpu = transfer->gpu;
+    ww_cufile_verdict *verdict = &file->cufile_verdicts[transfer->put];
+    if (gpu && !(verdict->probed & gpu_bit(gpu))) {
+        bool lasting = true;
+        ww_status proof = prove(&lasting, gpu, file, transfer->put);
+        if (proof == WW_OK) {
+            verdict->dma |= gpu_bit(gpu);
+        } else {
+            snprintf(verdict->reason, sizeof verdict->reason, "%.300s", ww_error_message());
+        }
+        verdict->probed |= lasting && proof != WW_ERR_NO_MEMORY ? gpu_bit(gpu) : 0;
+    }
+    if (ww_cufile_credit(gpu, file, transfer->put) == WW_PATH_CUFILE) {
+        return WW_OK;
+    }
+    const char *reason = gpu ? verdict->reason : "the memory is the host's";
+    if (transfer->via == WW_VIA_AUTO || transfer->strict) {
+        return ww_fail(WW_ERR_UNAVAILABLE, "%s", reason);
+    }
+    ww_transfer_note(transfer, WW_PATH_CUFILE_COMPAT, true, "cufile was asked for by name");
+    ww_transfer_note(transfer, WW_PATH_CUFILE, false, reason);
+    return WW_OK;
+}
+
+ww_status ww_cufile_prepare(ww_transfer *transfer, ww_file *file, uint64_t end) {
+    (void)end;
+    ww_context *context = transfer->context;
+    if (!context->gpu) {
+        return ww_fail(WW_ERR_UNAVAILABLE, "cuFile needs a GPU, and the device is cpu");
+    }
+    if (transfer->order->courier) {
+        return ww_fail(WW_ERR_UNAVAILABLE, "it did not suit the request when that was queued");
+    }
+    /* cuFile keeps buffers in the CUDA context until the process ends. */
+    ww_gpu_keep(context->gpu);
+    ww_cufile_tuning tuning = ww_settings_cufile(&context->settings);
+    WW_TRY(ww_cufile_start(&tuning));
+    int direct = ww_file_direct(file);
+    pthread_mutex_lock(&file->lock);
+    ww_status status = prepare_locked(transfer, file, direct >= 0 ? direct : file->descriptor);
+    pthread_mutex_unlock(&file->lock);
+    return status;
+}
+
+void ww_cufile_advise(ww_transfer *transfer, const ww_segment *segments, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        const ww_segment *segment = &segments[i];
+        const struct {
+            bool applies;
+            const char *reason;
+        } advice[] = {
+            {!transfer->gpu, "the memory is the host's"},
+            {segment->file->memory_file_system, "the file system is in memory, so it has no drive"},
+            {segment->offset % WW_CUFILE_BLOCK != 0,
+             "the offset is not a multiple of 4096, so cuFile would copy"},
+            {segment->size % WW_CUFILE_BLOCK != 0,
+             "the size is not a multiple of 4096, so cuFile would copy"},
+            {(uintptr_t)segment->memory % WW_CUFILE_BLOCK != 0,
+             "the memory is not aligned to 4096, so cuFile would copy"},
+            {!ww_buffer_is_registered(transfer->context, segment->memory, segment->size),
+             "the memory is not registered, so cuFile would copy; see ww_buffer_register"},
+        };
+        for (size_t j = 0; j < (transfer->gpu ? WW_COUNT(advice) : 1); j++) {
+            if (advice[j].applies) {
+                ww_transfer_note(transfer, WW_PATH_CUFILE, false, advice[j].reason);
+            }
+        }
+    }
+}
