@@ -1,6 +1,7 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
-add_library(test_support OBJECT c/support.c c/faults.c)
+add_library(test_support OBJECT c/support.c c/faults.c c/conformance.c)
+target_include_directories(test_support PRIVATE ../src)
 target_link_libraries(test_support PUBLIC warpway_objects PkgConfig::CMOCKA)
 target_include_directories(test_support SYSTEM PRIVATE ${WARPWAY_CUFILE_INCLUDE}
                            $<$<BOOL:${WARPWAY_HAS_CUDA}>:${WARPWAY_CUDA_INCLUDE}>)

@@ -28,9 +28,9 @@ void inject(fault_plan new_plan) {
     counted = (fault_counts){0};
 }
 
-/* The fault that strikes this read. Shrinking and slowness are carried out here. */
+/* The fault that strikes this call. Shrinking and slowness are carried out here. */
 static fault_kind strike(bool refusable) {
-    int number = counted.reads++ - plan.after;
+    int number = counted.calls++ - plan.after;
     bool once = plan.kind == FAULT_EIO || plan.kind == FAULT_SHRINK;
     if (plan.kind == FAULT_NONE || number < 0 || (once && number > 0) ||
         (plan.kind == FAULT_EINTR && number % 2) || (plan.kind == FAULT_REFUSE && !refusable)) {
@@ -39,8 +39,8 @@ static fault_kind strike(bool refusable) {
     if (plan.kind == FAULT_SHRINK && truncate(plan.path, plan.shrink_to) != 0) {
         return FAULT_NONE;
     }
-    if (plan.kind == FAULT_SLOW) {
-        usleep(20000);
+    if (plan.kind == FAULT_SLOW || plan.kind == FAULT_STALL) {
+        usleep(plan.kind == FAULT_SLOW ? 20000 : 1500000);
     }
     counted.injected++;
     return plan.kind;
@@ -52,6 +52,8 @@ static int errno_of(fault_kind kind, int refusal) {
         return EINTR;
     case FAULT_EIO:
         return EIO;
+    case FAULT_FULL:
+        return ENOSPC;
     case FAULT_REFUSE:
         return refusal;
     default:
@@ -69,9 +71,26 @@ WRAP(ssize_t, pread, int descriptor, void *buffer, size_t size, off_t offset) {
     return errno ? -1 : __real_pread(descriptor, buffer, shorten(kind, size), offset);
 }
 
+WRAP(ssize_t, pwrite, int descriptor, const void *buffer, size_t size, off_t offset) {
+    fault_kind kind = strike(false);
+    errno = errno_of(kind, 0);
+    return errno ? -1 : __real_pwrite(descriptor, buffer, shorten(kind, size), offset);
+}
+
+WRAP(int, fallocate, int descriptor, int mode, off_t offset, off_t size) {
+    errno = plan.kind == FAULT_FULL ? ENOSPC : 0;
+    return errno ? -1 : __real_fallocate(descriptor, mode, offset, size);
+}
+
+WRAP(int, fdatasync, int descriptor) {
+    errno = plan.flush_errno;
+    return errno ? -1 : __real_fdatasync(descriptor);
+}
+
 WRAP(int, madvise, void *start, size_t size, int advice) {
-    errno = advice == MADV_POPULATE_READ ? errno_of(strike(true), EINVAL) : 0;
-    errno = errno == EIO ? EFAULT : errno;
+    bool populates = advice == MADV_POPULATE_READ || advice == MADV_POPULATE_WRITE;
+    errno = populates ? errno_of(strike(true), EINVAL) : 0;
+    errno = errno == EIO || errno == ENOSPC ? EFAULT : errno;
     return errno ? -1 : __real_madvise(start, size, advice);
 }
 
@@ -113,7 +132,7 @@ WRAP(int, io_uring_wait_cqe_timeout, struct io_uring *ring, struct io_uring_cqe 
 WRAP(int, open, const char *path, int flags, ...) {
     va_list rest;
     va_start(rest, flags);
-    mode_t mode = flags & O_CREAT ? va_arg(rest, mode_t) : 0;
+    mode_t mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
     va_end(rest);
     errno = flags & O_DIRECT ? plan.direct_errno : 0;
     return errno ? -1 : __real_open(path, flags, mode);
@@ -160,6 +179,9 @@ static CUresult watch_cuLaunchKernel(CUfunction kernel, unsigned grid_x, unsigne
 
 #ifdef WARPWAY_HAS_CUFILE
 static __typeof__(cuFileRead) *real_cuFileRead;
+static __typeof__(cuFileWrite) *real_cuFileWrite;
+static __typeof__(cuFileBatchIOSubmit) *real_cuFileBatchIOSubmit;
+static __typeof__(cuFileBatchIOGetStatus) *real_cuFileBatchIOGetStatus;
 static __typeof__(cuFileBufRegister) *real_cuFileBufRegister;
 
 static ssize_t watch_cuFileRead(CUfileHandle_t handle, void *base, size_t size, off_t offset,
@@ -171,6 +193,54 @@ static ssize_t watch_cuFileRead(CUfileHandle_t handle, void *base, size_t size, 
     errno = errno_of(kind, 0);
     return errno ? -1 : real_cuFileRead(handle, base, shorten(kind, size), offset, base_offset);
 }
+
+static ssize_t watch_cuFileWrite(CUfileHandle_t handle, const void *base, size_t size, off_t offset,
+                                 off_t base_offset) {
+    fault_kind kind = strike(true);
+    if (kind == FAULT_REFUSE) {
+        return -CU_FILE_IO_NOT_SUPPORTED;
+    }
+    errno = errno_of(kind, 0);
+    return errno ? -1
+                 : real_cuFileWrite(handle, base, shorten(kind, size) & ~(size_t)4095, offset,
+                                    base_offset);
+}
+
+/* One fault strikes a whole batch, and shows when its entries complete. */
+static _Thread_local int batch_error;
+
+static CUfileError_t watch_cuFileBatchIOSubmit(CUfileBatchHandle_t batch, unsigned count,
+                                               CUfileIOParams_t *entries, unsigned flags) {
+    counted.cufile_batches++;
+    fault_kind kind = strike(true);
+    batch_error = errno_of(kind, CU_FILE_IO_NOT_SUPPORTED);
+    size_t *size = &entries->u.batch.size;
+    *size = shorten(kind, *size) < *size ? shorten(kind, *size) & ~(size_t)4095 : *size;
+    return real_cuFileBatchIOSubmit(batch, count, entries, flags);
+}
+
+static CUfileError_t watch_cuFileBatchIOGetStatus(CUfileBatchHandle_t batch, unsigned least,
+                                                  unsigned *count, CUfileIOEvents_t *events,
+                                                  struct timespec *timeout) {
+    CUfileError_t result = real_cuFileBatchIOGetStatus(batch, least, count, events, timeout);
+    for (unsigned i = 0; batch_error && i < *count; i++) {
+        events[i] = (CUfileIOEvents_t){events[i].cookie, CUFILE_FAILED, (size_t)-batch_error};
+    }
+    return result;
+}
+
+#define WATCH_ASYNC(function)                                                                      \
+    static __typeof__(function) *real_##function;                                                  \
+    static CUfileError_t watch_##function(CUfileHandle_t handle, void *base, size_t *size,         \
+                                          off_t *offset, off_t *base_offset, ssize_t *result,      \
+                                          CUstream stream) {                                       \
+        counted.cufile_queued++;                                                                   \
+        return strike(true) == FAULT_REFUSE                                                        \
+                   ? (CUfileError_t){CU_FILE_IO_NOT_SUPPORTED, CUDA_SUCCESS}                       \
+                   : real_##function(handle, base, size, offset, base_offset, result, stream);     \
+    }
+WATCH_ASYNC(cuFileReadAsync)
+WATCH_ASYNC(cuFileWriteAsync)
 
 static CUfileError_t watch_cuFileBufRegister(const void *buffer, size_t size, int flags) {
     counted.cufile_buffers++;
@@ -186,6 +256,11 @@ WRAP(void *, dlsym, void *library, const char *name) {
 #endif
 #ifdef WARPWAY_HAS_CUFILE
     INTERCEPT(cuFileRead)
+    INTERCEPT(cuFileWrite)
+    INTERCEPT(cuFileBatchIOSubmit)
+    INTERCEPT(cuFileBatchIOGetStatus)
+    INTERCEPT(cuFileReadAsync)
+    INTERCEPT(cuFileWriteAsync)
     INTERCEPT(cuFileBufRegister)
 #endif
     return symbol;

@@ -7,11 +7,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 const char *test_device = "cpu";
 bool on_gpu;
 fake_controls *fake;
+#ifdef WARPWAY_HAS_CUFILE
+const bool has_cufile = true;
+#else
+const bool has_cufile = false;
+#endif
 
 static char folder[PATH_MAX];
 static int live_before;
@@ -137,7 +143,7 @@ unsigned char pattern_at(uint64_t offset) {
     return (unsigned char)(pattern_word(offset / 8) >> (8 * (offset % 8)));
 }
 
-static void make_pattern(unsigned char *bytes, uint64_t offset, uint64_t size) {
+void make_pattern(unsigned char *bytes, uint64_t offset, uint64_t size) {
     for (uint64_t i = 0; i < size;) {
         if ((offset + i) % 8 == 0 && size - i >= 8) {
             uint64_t word = pattern_word((offset + i) / 8);
@@ -168,7 +174,8 @@ void write_pattern(const char *path, uint64_t offset, uint64_t size) {
     for (uint64_t at = offset; at < offset + size; at += sizeof block) {
         uint64_t step = offset + size - at < sizeof block ? offset + size - at : sizeof block;
         make_pattern(block, at, step);
-        assert_int_equal(pwrite(descriptor, block, step, (off_t)at), step);
+        /* Not pwrite, which faults strike. */
+        assert_int_equal(pwritev(descriptor, &(struct iovec){block, step}, 1, (off_t)at), step);
     }
     close(descriptor);
 }

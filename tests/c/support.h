@@ -26,6 +26,7 @@ void check_status(ww_status got, ww_status wanted, const char *words, const char
 
 extern const char *test_device;
 extern bool on_gpu;
+extern const bool has_cufile;
 /* NULL unless the GPU is the double. */
 extern fake_controls *fake;
 
@@ -52,6 +53,7 @@ bool has_note(const rig *self, ww_path path, bool used, const char *words);
 
 /* The byte at each offset of a test file; no two stretches of a file are alike. */
 unsigned char pattern_at(uint64_t offset);
+void make_pattern(unsigned char *bytes, uint64_t offset, uint64_t size);
 bool is_pattern(const unsigned char *bytes, uint64_t offset, uint64_t size);
 void write_pattern(const char *path, uint64_t offset, uint64_t size);
 ww_endpoint open_pattern(const rig *self, const char *path, uint64_t size);

@@ -133,7 +133,7 @@ static bool overtake(void *user, uint64_t done, uint64_t total) {
     assert_true(done < total);
     assert_ok(ww_get(self->shared->context, self->out.start, (ww_address){self->file, 0},
                      self->out.size, NULL));
-    self->finished = counted.reads < 200;
+    self->finished = counted.calls < 200;
     return false;
 }
 

@@ -172,7 +172,7 @@ static void a_model_that_cannot_fit_is_refused_before_any_read(void **state) {
     inject((fault_plan){0});
     assert_status(ww_model_load(&weights, self->context, model, NULL, 0, NULL), WW_ERR_NO_MEMORY,
                   on_gpu ? "need 9.00 TB, but cuda:0 has " : "need 9.00 TB, but cpu has ");
-    assert_int_equal(counted.reads, 0);
+    assert_int_equal(counted.calls, 0);
     ww_model_close(model);
 }
 

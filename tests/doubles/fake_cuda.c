@@ -58,9 +58,7 @@ static _Thread_local CUstreamCaptureMode capture_mode;
 
 static void enter(void) {
     INSIST(contexts_pushed > 0 && capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED);
-    while (fake_cuda.driver_locked) {
-        usleep(1000);
-    }
+    fake_cuda.calls++;
     pthread_mutex_lock(&lock);
 }
 
@@ -116,6 +114,7 @@ static void finish_one(CUstream stream) {
     }
     STAILQ_REMOVE_HEAD(&stream->pending, link);
     stream->finished++;
+    fake_cuda.unfinished--;
     free(next);
 }
 
@@ -143,6 +142,7 @@ void fake_cuda_enqueue(void *handle, void (*run)(const void *), const void *argu
     enter();
     STAILQ_INSERT_TAIL(&stream->pending, added, link);
     stream->queued++;
+    fake_cuda.unfinished++;
     if (waits && !stream->driven) {
         stream->driven = true;
         INSIST(pthread_create(&stream->thread, NULL, drive, stream) == 0);
@@ -221,6 +221,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice dev) {
 }
 CUresult cuCtxPushCurrent(CUcontext ctx) {
     contexts_pushed++;
+    fake_cuda.calls++;
     return CUDA_SUCCESS;
 }
 CUresult cuCtxPopCurrent(CUcontext *pctx) {

@@ -15,7 +15,8 @@ typedef struct fake_controls {
     _Atomic(bool) faulty;         /* waiting for them fails */
     _Atomic(bool) user_busy;      /* the default stream has unfinished work */
     _Atomic(bool) capturing;      /* every stream is being captured */
-    _Atomic(bool) driver_locked;  /* calls block, as while another thread loads a module */
+    _Atomic(int) calls;           /* that the real driver could hold up */
+    _Atomic(int) unfinished;      /* pieces of work on all streams */
     _Atomic(bool) no_kernels;     /* modules do not load */
     _Atomic(bool) dma;            /* cuFile counts its reads and writes as DMA */
     _Atomic(uint64_t) free_bytes; /* of GPU memory */
