@@ -1,8 +1,8 @@
 #include "platform/topology.h"
 
 #include "base/numbers.h"
+#include "platform/pci.h"
 
-#include <ctype.h>
 #include <limits.h>
 #include <linux/mempolicy.h>
 #include <stdbool.h>
@@ -13,21 +13,6 @@
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
-
-#define TEXT_SIZE 4096
-
-/* A file that cannot be read gives "". */
-static char *read_text(char text[TEXT_SIZE], const char *folder, const char *name) {
-    char path[2 * PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", folder, name);
-    FILE *file = fopen(path, "re");
-    size_t size = file ? fread(text, 1, TEXT_SIZE - 1, file) : 0;
-    text[size] = '\0';
-    if (file) {
-        fclose(file);
-    }
-    return text;
-}
 
 /* Reads a list such as "0-3,8,10-11". */
 static cpu_set_t parse_cpus(char *list) {
@@ -46,25 +31,26 @@ static cpu_set_t parse_cpus(char *list) {
 
 /* The quota of one control group in whole CPUs, rounded up; "max" and -1 mean none. */
 static uint64_t group_quota(const char *folder, bool version_2) {
-    char text[TEXT_SIZE];
+    char text[WW_SYSFS_TEXT];
     char *rest = NULL;
     long quota =
-        strtol(read_text(text, folder, version_2 ? "cpu.max" : "cpu.cfs_quota_us"), &rest, 10);
-    long period = strtol(version_2 ? rest : read_text(text, folder, "cpu.cfs_period_us"), NULL, 10);
+        strtol(ww_sysfs_read(text, folder, version_2 ? "cpu.max" : "cpu.cfs_quota_us"), &rest, 10);
+    long period =
+        strtol(version_2 ? rest : ww_sysfs_read(text, folder, "cpu.cfs_period_us"), NULL, 10);
     return quota > 0 && period > 0 ? (uint64_t)((quota + period - 1) / period) : UINT_MAX;
 }
 
 static uint64_t group_memory(const char *folder, bool version_2) {
-    char text[TEXT_SIZE];
+    char text[WW_SYSFS_TEXT];
     uint64_t limit = strtoull(
-        read_text(text, folder, version_2 ? "memory.max" : "memory.limit_in_bytes"), NULL, 10);
+        ww_sysfs_read(text, folder, version_2 ? "memory.max" : "memory.limit_in_bytes"), NULL, 10);
     return limit > 0 ? limit : UINT64_MAX;
 }
 
 /* The least of a limit, from the process's own control group up to the top one. */
 static uint64_t tightest(const char *root, uint64_t (*limit_of)(const char *, bool)) {
-    char text[TEXT_SIZE];
-    char *lines = read_text(text, root, "proc/self/cgroup");
+    char text[WW_SYSFS_TEXT];
+    char *lines = ww_sysfs_read(text, root, "proc/self/cgroup");
     uint64_t least = UINT64_MAX;
     while (lines) {
         char *group = strsep(&lines, "\n");
@@ -94,16 +80,10 @@ uint64_t ww_host_capacity(const char *root) {
 
 static void move_near_gpu(ww_placement *placement, const char *root, const char *pci_address) {
     char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "%s/sys/bus/pci/devices/%s", root, pci_address);
-    /* CUDA spells the address in capitals and sysfs does not. */
-    for (char *c = strrchr(folder, '/'); *c; c++) {
-        *c = (char)tolower((unsigned char)*c);
-    }
-    char text[TEXT_SIZE];
-    if (*read_text(text, folder, "numa_node")) {
-        placement->numa_node = (int)strtol(text, NULL, 10);
-    }
-    cpu_set_t near = parse_cpus(read_text(text, folder, "local_cpulist"));
+    ww_pci_folder(folder, root, pci_address);
+    placement->numa_node = (int)ww_sysfs_number(folder, "numa_node");
+    char text[WW_SYSFS_TEXT];
+    cpu_set_t near = parse_cpus(ww_sysfs_read(text, folder, "local_cpulist"));
     CPU_AND(&near, &near, &placement->cpus);
     if (CPU_COUNT(&near) > 0) {
         placement->cpus = near;
