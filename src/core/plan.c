@@ -89,63 +89,58 @@ static ww_status route_range(planner *plan, uint64_t begin, uint64_t end) {
     return automatic ? take_best_path(plan) : take_named_path(plan);
 }
 
-/* Chunks end on multiples of the path's window. A chunk therefore still fits in one window when a
- * path rounds it out to whole blocks. */
-static ww_status queue_chunks(planner *plan, ww_path path, uint64_t begin, uint64_t end) {
-    uint64_t window = ww_paths[path]->window(plan->transfer);
-    while (plan->next < plan->run_end && (begin = ww_max(begin, plan->next->offset)) < end) {
-        uint64_t limit = ww_min(end, ww_round_up(begin + 1, window));
-        const ww_segment *first = plan->next;
-        const ww_segment *last = first;
-        while (last + 1 < plan->run_end && last[1].offset < limit &&
-               last + 1 - first < WW_SLOT_ENTRIES) {
-            last++;
-        }
-        limit = ww_min(limit, end_of(last));
-        ww_chunk chunk = {.segments = first,
-                          .count = (uint32_t)(last + 1 - first),
-                          .offset = begin,
-                          .size = (uint32_t)(limit - begin),
-                          .pinned = plan->facts.pinned};
-        WW_TRY(WW_APPEND(plan->transfer->queues[path].chunks, chunk));
-        plan->next = limit == end_of(last) ? last + 1 : last;
-        begin = limit;
+/* The last segment of a chunk that starts with the next one and ends by `limit`. */
+static const ww_segment *last_before(const planner *plan, uint64_t limit) {
+    const ww_segment *last = plan->next;
+    while (last + 1 < plan->run_end && last[1].offset < limit &&
+           last + 1 - plan->next < WW_SLOT_ENTRIES) {
+        last++;
     }
-    return WW_OK;
+    return last;
 }
 
-/* A path that writes whole blocks would have to read and rewrite a put's neighbours, which others
- * may be writing. The page cache merges partial blocks safely. */
-static ww_status queue_partial_block(planner *plan, ww_path path, uint64_t begin, uint64_t end) {
-    if (begin == end) {
-        return WW_OK;
-    }
-    /* No DMA can write the partial block that ends a file. */
+static ww_status allow_partial_page(planner *plan, ww_path path, uint64_t end) {
+    /* No DMA can write the partial page that ends a file. */
     if (plan->facts.strict && end < ww_max(plan->file_size, plan->last_end)) {
         ww_error_set(WW_ERR_UNAVAILABLE, 0, "the put does not start and end on whole pages");
         return ww_path_fail_refused(plan->transfer, path, plan->file);
     }
     ww_transfer_note(plan->transfer, WW_PATH_STAGED, true,
                      "partial pages go through the page cache, which keeps their neighbours safe");
-    return queue_chunks(plan, WW_PATH_STAGED, begin, end);
+    return WW_OK;
 }
 
+/* Chunks end on multiples of the path's window. A chunk therefore still fits in one window when a
+ * path rounds it out to whole pages. Such a path would have to read and rewrite the neighbours of a
+ * put, which others may be writing, so partial pages are left to the page cache. */
 static ww_status queue_range(planner *plan, ww_path path, uint64_t begin, uint64_t end) {
-    uint64_t block = ww_path_block(path);
-    if (!plan->transfer->put || !block) {
-        return queue_chunks(plan, path, begin, end);
-    }
-    uint64_t whole_begin = ww_min(ww_round_up(begin, block), end);
-    uint64_t whole_end = ww_max(ww_round_down(end, block), whole_begin);
+    uint64_t window = ww_paths[path]->window(plan->transfer);
+    uint64_t page = plan->transfer->put ? ww_path_block(path) : 0;
     /* Writes that lengthen a file run one at a time. This also finds a full disk early. */
-    uint64_t new_begin = ww_max(begin, plan->file_size);
-    if (end >= new_begin + WW_MIB && !plan->transfer->order->dry) {
-        ww_status status = ww_file_allocate(plan->file, new_begin, end);
+    if (page && end >= ww_max(begin, plan->file_size) + WW_MIB && !plan->transfer->order->dry) {
+        ww_status status = ww_file_allocate(plan->file, ww_max(begin, plan->file_size), end);
         WW_TRY(status == WW_ERR_UNAVAILABLE ? WW_OK : status);
     }
-    WW_TRY(queue_partial_block(plan, path, begin, whole_begin));
-    WW_TRY(queue_chunks(plan, path, whole_begin, whole_end));
-    return queue_partial_block(plan, path, whole_end, end);
+    while (plan->next < plan->run_end && (begin = ww_max(begin, plan->next->offset)) < end) {
+        uint64_t limit = ww_min(end, ww_round_up(begin + 1, page && begin % page ? page : window));
+        limit = ww_min(limit, end_of(last_before(plan, limit)));
+        bool partial = page && limit - begin < page;
+        if (partial) {
+            WW_TRY(allow_partial_page(plan, path, limit));
+        } else if (page) {
+            limit = ww_round_down(limit, page);
+        }
+        const ww_segment *last = last_before(plan, limit);
+        ww_chunk chunk = {.segments = plan->next,
+                          .count = (uint32_t)(last + 1 - plan->next),
+                          .offset = begin,
+                          .size = (uint32_t)(limit - begin),
+                          .pinned = plan->facts.pinned};
+        WW_TRY(WW_APPEND(plan->transfer->queues[partial ? WW_PATH_STAGED : path].chunks, chunk));
+        plan->next = limit == end_of(last) ? last + 1 : last;
+        begin = limit;
+    }
+    return WW_OK;
 }
 
 /* A run is a row of segments that are near enough to be read as one. */
