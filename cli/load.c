@@ -12,6 +12,7 @@ typedef struct load {
     ww_report *report;
     uint32_t *digests; /* for each of the model's tensors, if asked for */
     size_t tensors;
+    size_t checked;
     uint64_t bytes;
     double start_up_seconds;
     double start;
@@ -47,8 +48,12 @@ static ww_status read_model(load *self, const arguments *given) {
     options.report = self->report;
     options.progress = isatty(STDERR_FILENO) && !given->json ? draw_progress : NULL;
     options.progress_user = self;
+    ww_load_options loading = WW_OPTIONS(ww_load_options);
+    loading.verify = given->no_verify ? WW_SWITCH_OFF : WW_SWITCH_ON;
+    loading.checked = &self->checked;
+    loading.io = &options;
     status = ww_model_load(&self->weights, self->context, self->model, given->tensors,
-                           given->tensor_count, &options);
+                           given->tensor_count, &loading);
     self->seconds = seconds_now() - self->start;
     if (options.progress) {
         fputs("\r\033[K", stderr);
@@ -84,6 +89,7 @@ static void json_load(const load *self) {
     json_integer("bytes", self->bytes);
     json_real("seconds", self->seconds);
     json_real("start_up_seconds", self->start_up_seconds);
+    json_integer("checked", self->checked);
     json_report(self->report);
     json_array("tensors");
     for (size_t i = 0; i < ww_model_tensor_count(self->model); i++) {
@@ -117,6 +123,11 @@ static void print_load(const load *self) {
            self->seconds, (double)self->bytes / self->seconds / 1e9,
            ww_context_device(self->context), ww_context_description(self->context),
            self->start_up_seconds);
+    if (self->checked > 0) {
+        printf("Checksums: %zu of %zu checked, and good\n", self->checked, self->tensors);
+    } else {
+        puts("Checksums: none checked");
+    }
     print_report(self->report);
 }
 

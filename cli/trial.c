@@ -150,7 +150,8 @@ ww_status trial_run(trial *self, const subject *model) {
         status = ww_model_open_paths(&opened, model->paths, model->path_count);
     }
     if (status == WW_OK) {
-        status = ww_model_load(&weights, model->context, opened, NULL, 0, &options);
+        ww_load_options load = {.size = sizeof load, .io = &options};
+        status = ww_model_load(&weights, model->context, opened, NULL, 0, &load);
     }
     ww_model_close(opened);
     ww_context_staging(&self->host_staging, &self->gpu_staging, model->context);

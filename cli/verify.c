@@ -1,8 +1,119 @@
+/* warpway verify */
 #include "cli.h"
+#include "json.h"
 
-static int run(const arguments *given) {
-    return fail(given, EXIT_FAILED, "not built yet");
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct check {
+    ww_model *model;
+    bool *bad; /* for each tensor */
+    size_t bad_count;
+    size_t good;
+    char *message; /* for the first bad tensor */
+} check;
+
+static void note_damage(void *user, size_t tensor, const char *message) {
+    check *self = user;
+    self->bad[tensor] = true;
+    if (self->bad_count++ == 0) {
+        self->message = strdup(message);
+    }
 }
 
-const command verify_command = {
-    "verify", "MODEL...", 1, SIZE_MAX, "check a model against its checksums", "", "dvjh", run};
+static void json_check(const check *self, const ww_context *context) {
+    size_t count = ww_model_tensor_count(self->model);
+    json_object(NULL);
+    json_text("device", ww_context_device(context));
+    json_bool("verified", self->good == count);
+    json_integer("good", self->good);
+    json_integer("unchecked", count - self->good - self->bad_count);
+    json_array("bad");
+    for (size_t i = 0; i < count; i++) {
+        if (self->bad[i]) {
+            const ww_tensor *tensor = ww_model_tensor(self->model, i);
+            json_object(NULL);
+            json_tensor(tensor);
+            json_text("path", ww_model_shard(self->model, tensor->shard)->path);
+            json_object_end();
+        }
+    }
+    json_array_end();
+    if (self->message) {
+        json_text("error", self->message);
+    }
+    json_object_end();
+}
+
+static void print_check(const check *self) {
+    size_t count = ww_model_tensor_count(self->model);
+    for (size_t i = 0; i < count; i++) {
+        if (self->bad[i]) {
+            const ww_tensor *tensor = ww_model_tensor(self->model, i);
+            const char *path = ww_model_shard(self->model, tensor->shard)->path;
+            fputs("bad: ", stdout);
+            print_text(stdout, tensor->name.text, tensor->name.size);
+            fputs(" in ", stdout);
+            print_text(stdout, path, strlen(path));
+            putchar('\n');
+        }
+    }
+    size_t unchecked = count - self->good - self->bad_count;
+    printf("%zu tensor%s: %zu good, %zu bad, %zu not checked\n", count, count == 1 ? "" : "s",
+           self->good, self->bad_count, unchecked);
+    if (unchecked > 0) {
+        printf("%s no checksums to check, though the headers are sound; `warpway convert` adds "
+               "them.\n",
+               unchecked == count ? "There are" : "Some files have");
+    }
+}
+
+static int verify(check *self, ww_context *context, const arguments *given) {
+    if (ww_model_open_paths(&self->model, given->models, given->model_count) != WW_OK) {
+        return fail_library(given);
+    }
+    self->bad = calloc(ww_model_tensor_count(self->model) + 1, sizeof *self->bad);
+    if (!self->bad) {
+        return fail(given, EXIT_FAILED, "out of memory");
+    }
+    ww_load_options options = WW_OPTIONS(ww_load_options);
+    options.checked = &self->good;
+    ww_status status = ww_model_verify(context, self->model, note_damage, self, &options);
+    if (status != WW_OK && status != WW_ERR_CHECKSUM) {
+        return fail_library(given);
+    }
+    if (given->json) {
+        json_check(self, context);
+    } else {
+        print_check(self);
+    }
+    if (self->message) {
+        fflush(stdout);
+        fprintf(stderr, "warpway: %s\n", self->message);
+    }
+    return status == WW_OK ? EXIT_DONE : EXIT_FAILED;
+}
+
+static int run(const arguments *given) {
+    check self = {0};
+    ww_context *context = NULL;
+    int status = open_context(&context, given);
+    if (status == EXIT_DONE) {
+        status = verify(&self, context, given);
+    }
+    free(self.message);
+    free(self.bad);
+    ww_model_close(self.model);
+    ww_context_destroy(context);
+    return status;
+}
+
+const command verify_command = {"verify",
+                                "MODEL...",
+                                1,
+                                SIZE_MAX,
+                                "check every tensor against its checksum",
+                                "It lists the bad tensors, and exits with 1 if there are any. "
+                                "Tensors that have no\nchecksum are counted as not checked.",
+                                "dvjh",
+                                run};

@@ -12,9 +12,11 @@ int main(int argc, char **argv) {
     ww_model *model = NULL;
     ww_weights *weights = NULL;
     ww_io_options options = WW_OPTIONS(ww_io_options);
+    ww_load_options load = WW_OPTIONS(ww_load_options);
+    load.io = &options;
     bool failed = ww_context_create(&context, NULL) || ww_model_open(&model, argv[1]) ||
                   ww_report_create(&options.report) ||
-                  ww_model_load(&weights, context, model, NULL, 0, &options);
+                  ww_model_load(&weights, context, model, NULL, 0, &load);
     if (failed) {
         fprintf(stderr, "%s\n", ww_error_message());
     } else {

@@ -1,6 +1,7 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
-add_library(warpway_python MODULE native.c)
+file(GLOB native_sources CONFIGURE_DEPENDS *.c)
+add_library(warpway_python MODULE ${native_sources})
 target_link_libraries(warpway_python PRIVATE warpway_objects Python::Module)
 target_compile_definitions(warpway_python PRIVATE Py_LIMITED_API=0x030A0000)
 # Otherwise its calls could bind to another libwarpway in the same process.

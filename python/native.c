@@ -1,20 +1,17 @@
-/* The extension behind the warpway package: handles, tensor lists and the load call. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+/* The extension behind the warpway package: the module, errors, contexts and reports. */
+#include "native.h"
 
 #include <sys/mman.h>
-#include <warpway/warpway.h>
 
 #define CONTEXT "warpway.Context"
-#define MODEL "warpway.Model"
 #define REPORT "warpway.Report"
 
 /* warpway.errors chooses the exception for a status. */
-static PyObject *raise_error(ww_status status) {
+static PyObject *raise_through(const char *chooser, ww_status status) {
     /* Built first, since running Python code may free a handle and overwrite the message. */
     PyObject *details = Py_BuildValue("isi", (int)status, ww_error_message(), ww_error_native());
     PyObject *errors = details ? PyImport_ImportModule("warpway.errors") : NULL;
-    PyObject *error = errors ? PyObject_CallMethod(errors, "from_status", "O", details) : NULL;
+    PyObject *error = errors ? PyObject_CallMethod(errors, chooser, "O", details) : NULL;
     if (error) {
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     }
@@ -24,29 +21,48 @@ static PyObject *raise_error(ww_status status) {
     return NULL;
 }
 
-static int to_context(PyObject *handle, void **context) {
+PyObject *raise_error(ww_status status) {
+    return raise_through("from_status", status);
+}
+
+PyObject *raise_write_error(ww_status status) {
+    return raise_through("from_write_status", status);
+}
+
+static bool check_signals(void *thread, uint64_t done, uint64_t total) {
+    /* At the end, Python is about to look for itself. */
+    if (done == total && total > 0) {
+        return true;
+    }
+    PyEval_RestoreThread(thread);
+    bool go_on = PyErr_CheckSignals() == 0;
+    PyEval_SaveThread();
+    return go_on;
+}
+
+void release_gil(ww_io_options *options) {
+    options->progress = check_signals;
+    options->progress_user = PyEval_SaveThread();
+}
+
+bool regain_gil(const ww_io_options *options) {
+    PyEval_RestoreThread(options->progress_user);
+    return !PyErr_Occurred();
+}
+
+int to_context(PyObject *handle, void **context) {
     return (*context = PyCapsule_GetPointer(handle, CONTEXT)) != NULL;
 }
 
-static int to_model(PyObject *handle, void **model) {
-    return (*model = PyCapsule_GetPointer(handle, MODEL)) != NULL;
-}
-
-static int to_report(PyObject *handle, void **report) {
+int to_report(PyObject *handle, void **report) {
     return (*report = PyCapsule_GetPointer(handle, REPORT)) != NULL;
-}
-
-static void close_model(PyObject *handle) {
-    ww_model_close(PyCapsule_GetPointer(handle, MODEL));
 }
 
 static void destroy_report(PyObject *handle) {
     ww_report_destroy(PyCapsule_GetPointer(handle, REPORT));
 }
 
-/* Both take over the reference to `item`, which may be NULL after a failure. They return NULL,
- * having dropped the container, if anything failed. */
-static PyObject *append(PyObject *list, PyObject *item) {
+PyObject *append(PyObject *list, PyObject *item) {
     if (list && (!item || PyList_Append(list, item) != 0)) {
         Py_CLEAR(list);
     }
@@ -54,7 +70,7 @@ static PyObject *append(PyObject *list, PyObject *item) {
     return list;
 }
 
-static PyObject *put(PyObject *tuple, Py_ssize_t index, PyObject *item) {
+PyObject *put(PyObject *tuple, Py_ssize_t index, PyObject *item) {
     if (!item || PyTuple_SetItem(tuple, index, item) != 0) {
         Py_CLEAR(tuple);
     }
@@ -94,125 +110,6 @@ static PyObject *available(PyObject *Py_UNUSED(module), PyObject *handle) {
     }
     ww_status status = ww_memory_available(&size, context);
     return status == WW_OK ? PyLong_FromUnsignedLongLong(size) : raise_error(status);
-}
-
-static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *encoded_paths) {
-    Py_ssize_t count = PyTuple_Size(encoded_paths);
-    if (count < 0) {
-        return NULL;
-    }
-    char **paths = (char **)PyMem_Malloc((size_t)count * sizeof(char *));
-    if (!paths) {
-        return PyErr_NoMemory();
-    }
-    for (Py_ssize_t i = 0; i < count; i++) {
-        if (PyBytes_AsStringAndSize(PyTuple_GetItem(encoded_paths, i), &paths[i], NULL) != 0) {
-            PyMem_Free((void *)paths);
-            return NULL;
-        }
-    }
-    ww_model *model = NULL;
-    PyThreadState *thread = PyEval_SaveThread();
-    ww_status status = ww_model_open_paths(&model, (const char *const *)paths, (size_t)count);
-    PyEval_RestoreThread(thread);
-    PyMem_Free((void *)paths);
-    PyObject *handle =
-        status == WW_OK ? PyCapsule_New(model, MODEL, close_model) : raise_error(status);
-    if (!handle) {
-        ww_model_close(model);
-    }
-    return handle;
-}
-
-/* Fills a named tuple directly. Holding only strings and numbers, it and its shape are hidden from
- * the garbage collector, whose passes would otherwise take longer than the load. */
-static PyObject *describe_tensor(PyTypeObject *entry_type, const ww_tensor *tensor, size_t index) {
-    PyObject *shape = PyTuple_New(tensor->rank);
-    for (uint32_t i = 0; shape && i < tensor->rank; i++) {
-        shape = put(shape, i, PyLong_FromUnsignedLongLong(tensor->shape[i]));
-    }
-    if (shape && tensor->rank > 0) {
-        PyObject_GC_UnTrack(shape);
-    }
-    PyObject *fields =
-        Py_BuildValue("((s#NNKni))", tensor->name.text, (Py_ssize_t)tensor->name.size,
-                      PyUnicode_InternFromString(ww_dtype_name(tensor->dtype)), shape,
-                      (unsigned long long)tensor->bytes, (Py_ssize_t)index, 0);
-    newfunc new_tuple = (newfunc)PyType_GetSlot(&PyTuple_Type, Py_tp_new);
-    PyObject *entry = fields ? new_tuple(entry_type, fields, NULL) : NULL;
-    Py_XDECREF(fields);
-    if (entry) {
-        PyObject_GC_UnTrack(entry);
-    }
-    return entry;
-}
-
-static PyObject *tensors(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    void *model = NULL;
-    PyTypeObject *entry_type = NULL;
-    if (!PyArg_ParseTuple(arguments, "O&O!", to_model, &model, &PyType_Type, &entry_type)) {
-        return NULL;
-    }
-    PyObject *list = PyList_New(0);
-    for (size_t i = 0; list && i < ww_model_tensor_count(model); i++) {
-        list = append(list, describe_tensor(entry_type, ww_model_tensor(model, i), i));
-    }
-    return list;
-}
-
-static PyObject *describe_metadata(const ww_shard *shard) {
-    PyObject *pairs = PyList_New(0);
-    for (size_t i = 0; pairs && i < shard->metadata_count; i++) {
-        ww_metadata entry = shard->metadata[i];
-        pairs = append(pairs, Py_BuildValue("s#s#", entry.key.text, (Py_ssize_t)entry.key.size,
-                                            entry.value.text, (Py_ssize_t)entry.value.size));
-    }
-    return pairs;
-}
-
-static PyObject *metadata(PyObject *Py_UNUSED(module), PyObject *handle) {
-    void *model = NULL;
-    PyObject *list = to_model(handle, &model) ? PyList_New(0) : NULL;
-    for (size_t i = 0; list && i < ww_model_shard_count(model); i++) {
-        const ww_shard *shard = ww_model_shard(model, i);
-        list = shard->has_metadata ? append(list, describe_metadata(shard)) : list;
-    }
-    return list;
-}
-
-static bool check_signals(void *thread, uint64_t done, uint64_t total) {
-    /* At the end, Python is about to look for itself. */
-    if (done == total) {
-        return true;
-    }
-    PyEval_RestoreThread(thread);
-    bool go_on = PyErr_CheckSignals() == 0;
-    PyEval_SaveThread();
-    return go_on;
-}
-
-static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    void *context = NULL;
-    void *model = NULL;
-    const char *packed = NULL;
-    Py_ssize_t packed_size = 0;
-    unsigned long long stream = 0;
-    ww_io_options options = WW_OPTIONS(ww_io_options);
-    if (!PyArg_ParseTuple(arguments, "O&O&y#zKO&", to_context, &context, to_model, &model, &packed,
-                          &packed_size, &options.via, &stream, to_report, &options.report)) {
-        return NULL;
-    }
-    _Static_assert(sizeof(ww_target) == 4 * sizeof(uint64_t), "a target is packed as four words");
-    options.stream = (void *)(uintptr_t)stream;
-    options.progress = check_signals;
-    options.progress_user = PyEval_SaveThread();
-    ww_status status = ww_model_load_into(context, model, (const ww_target *)packed,
-                                          (size_t)packed_size / sizeof(ww_target), &options);
-    PyEval_RestoreThread(options.progress_user);
-    if (PyErr_Occurred()) {
-        return NULL;
-    }
-    return status == WW_OK ? Py_NewRef(Py_None) : raise_error(status);
 }
 
 static PyObject *new_report(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
@@ -261,18 +158,25 @@ static PyObject *format_size(PyObject *Py_UNUSED(module), PyObject *bytes) {
     return PyErr_Occurred() ? NULL : PyUnicode_FromString(ww_size_format(size).text);
 }
 
+static PyObject *parse_size(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *text = NULL;
+    uint64_t size = 0;
+    if (!PyArg_ParseTuple(arguments, "s", &text)) {
+        return NULL;
+    }
+    ww_status status = ww_size_parse(&size, text);
+    return status == WW_OK ? PyLong_FromUnsignedLongLong(size) : raise_error(status);
+}
+
 static PyMethodDef functions[] = {
     {"open_context", open_context, METH_VARARGS, NULL},
     {"trim", trim, METH_O, NULL},
     {"available", available, METH_O, NULL},
-    {"open_model", open_model, METH_O, NULL},
-    {"tensors", tensors, METH_VARARGS, NULL},
-    {"metadata", metadata, METH_O, NULL},
-    {"load", load, METH_VARARGS, NULL},
     {"new_report", new_report, METH_NOARGS, NULL},
     {"read_report", read_report, METH_O, NULL},
     {"prefer_huge_pages", prefer_huge_pages, METH_VARARGS, NULL},
     {"format_size", format_size, METH_O, NULL},
+    {"parse_size", parse_size, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 
@@ -284,6 +188,12 @@ PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module && PyModule_AddStringConstant(module, "VERSION", ww_version()) != 0) {
         Py_CLEAR(module);
+    }
+    PyMethodDef *const subjects[] = {load_functions, save_functions};
+    for (size_t i = 0; module && i < sizeof subjects / sizeof(PyMethodDef *); i++) {
+        if (PyModule_AddFunctions(module, subjects[i]) != 0) {
+            Py_CLEAR(module);
+        }
     }
     return module;
 }

@@ -1,4 +1,4 @@
-/* Saving tensors as safetensors, atomically and durably. */
+/* Saving tensors as safetensors, atomically and durably; checking and converting models. */
 #ifndef WARPWAY_CHECKPOINT_H
 #define WARPWAY_CHECKPOINT_H
 
@@ -18,18 +18,24 @@ typedef struct ww_save_options {
     /* If set, the path is a folder, which gets shards of at most this many tensor bytes and an
      * index. A larger tensor has a shard to itself. */
     uint64_t shard_size;
-    const ww_metadata *metadata;
+    const ww_metadata *metadata; /* keys that start with "warpway." are left out */
     size_t metadata_count;
+    /* Stored under "format" if the metadata has no such key. transformers wants "pt". */
+    const char *format;
     const ww_io_options *io;
 } ww_save_options;
 
-/* After a crash at any moment, `path` is the whole old checkpoint or the whole new one. */
+/* After a failure or a crash at any moment, `path` is the whole old checkpoint or the whole new
+ * one. The tensors must not change meanwhile. A context makes one save at a time, so this first
+ * waits for any that is under way. */
 WW_API ww_status ww_save(ww_context *context, const char *path, const ww_save_tensor *tensors,
                          size_t count, const ww_save_options *options);
 
 typedef struct ww_saving ww_saving;
 
-/* Returns once the tensors may be changed or freed, and writes in the background. */
+/* Returns once the tensors may be changed or freed, and writes in the background. What exceeds the
+ * context's snapshot_size is written before it returns. The progress callback serves this call
+ * only; the report is also added to by the first ww_saving_wait that gives the outcome. */
 WW_API ww_status ww_save_start(ww_saving **saving, ww_context *context, const char *path,
                                const ww_save_tensor *tensors, size_t count,
                                const ww_save_options *options);
@@ -39,5 +45,48 @@ WW_API ww_status ww_saving_wait(ww_saving *saving, double seconds);
 
 /* Lets the save finish first. Call it before destroying the context. */
 WW_API void ww_saving_destroy(ww_saving *saving);
+
+/* A save whose bytes are handed over in steps: for tensors that are on several GPUs, or that must
+ * be rearranged a part at a time. It serves one thread at a time, and until it is destroyed other
+ * saves through its context wait. After a failure it can only be destroyed. */
+typedef struct ww_draft ww_draft;
+
+/* The next `size` bytes of a tensor, which is numbered as it was given to ww_draft_create. */
+typedef struct ww_source {
+    size_t tensor;
+    const void *data;
+    uint64_t size;
+} ww_source;
+
+/* The tensors' `data` is ignored. */
+WW_API ww_status ww_draft_create(ww_draft **draft, ww_context *context, const char *path,
+                                 const ww_save_tensor *tensors, size_t count,
+                                 const ww_save_options *options);
+
+/* Both return once the sources may be changed. These are in host memory or on the GPU of `context`,
+ * which is any context that outlives the draft. A snapshot leaves the writing to ww_draft_commit,
+ * as far as the snapshot_size of the draft's own context allows. The first one through that context
+ * goes to its pinned pool, and is the fastest. */
+WW_API ww_status ww_draft_write(ww_draft *draft, ww_context *context, const ww_source *sources,
+                                size_t count, const ww_io_options *options);
+WW_API ww_status ww_draft_snapshot(ww_draft *draft, ww_context *context, const ww_source *sources,
+                                   size_t count, const ww_io_options *options);
+
+/* Every tensor must be complete. A draft that is destroyed without this leaves nothing behind. */
+WW_API ww_status ww_draft_commit(ww_draft *draft, const ww_io_options *options);
+WW_API void ww_draft_destroy(ww_draft *draft);
+
+/* Told of each tensor that fails its check, with the message that a load would give. */
+typedef void (*ww_damage_fn)(void *user, size_t tensor, const char *message);
+
+/* Checks every tensor that has a checksum, through 64 MiB of the context's device. If any is bad,
+ * the result is WW_ERR_CHECKSUM. With `on_damage`, it goes on to the end first. */
+WW_API ww_status ww_model_verify(ww_context *context, const ww_model *model, ww_damage_fn on_damage,
+                                 void *user, const ww_load_options *options);
+
+/* Saves a model's tensors and metadata anew, through 64 MiB of the context's device. `path` may be
+ * where the model came from. A `shard_size` of 0 gives one file. */
+WW_API ww_status ww_model_convert(ww_context *context, const ww_model *model, const char *path,
+                                  uint64_t shard_size, const ww_load_options *options);
 
 #endif

@@ -60,7 +60,8 @@ typedef struct ww_shard {
     uint64_t bytes;
     bool has_metadata; /* an empty "__metadata__" differs from none */
     size_t metadata_count;
-    const ww_metadata *metadata;
+    const ww_metadata *metadata; /* without the entries that a Warpway save adds */
+    bool has_checksums;
 } ww_shard;
 
 /* The checked headers of a model, with its files held open. It needs no context and no GPU, never
@@ -90,11 +91,20 @@ typedef struct ww_target {
     uint64_t size;
 } ww_target;
 
+typedef struct ww_load_options {
+    size_t size;
+    /* Unless this is off, whole tensors are checked in their destination against the checksums that
+     * their file has, if any. Part of a tensor cannot be checked. */
+    ww_switch verify;
+    size_t *checked; /* if set, receives the number of tensors that were checked and are good */
+    const ww_io_options *io;
+} ww_load_options;
+
 /* Loads into memory that the caller owns, as one plan, on the terms of ww_get_ranges. A file that
  * has changed since the model was opened is WW_ERR_TRUNCATED. */
 WW_API ww_status ww_model_load_into(ww_context *context, const ww_model *model,
                                     const ww_target *targets, size_t count,
-                                    const ww_io_options *options);
+                                    const ww_load_options *options);
 
 /* Tensors in one allocation on a context's device. They outlive the model, not the context. */
 typedef struct ww_weights ww_weights;
@@ -103,7 +113,7 @@ typedef struct ww_weights ww_weights;
  * refuses before reading anything. */
 WW_API ww_status ww_model_load(ww_weights **weights, ww_context *context, const ww_model *model,
                                const char *const *names, size_t count,
-                               const ww_io_options *options);
+                               const ww_load_options *options);
 
 /* Where the model's tensor `index` lies, aligned to 256 bytes; NULL if it was not loaded. */
 WW_API void *ww_weights_data(const ww_weights *weights, size_t index);

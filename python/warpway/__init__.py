@@ -8,13 +8,16 @@ from ._load import iter_tensors, load
 from ._load_into import KeyMismatch, load_into
 from ._report import Note, Report, last_report
 from ._safe_open import safe_open
+from ._save import PendingSave, save, save_async
 from ._transfer import trim
-from .errors import WarpwayError
+from .errors import ChecksumError, WarpwayError
 
 __version__ = _native.VERSION
 __all__ = [
+    "ChecksumError",
     "KeyMismatch",
     "Note",
+    "PendingSave",
     "Report",
     "WarpwayError",
     "iter_tensors",
@@ -22,6 +25,8 @@ __all__ = [
     "load",
     "load_into",
     "safe_open",
+    "save",
+    "save_async",
     "trim",
 ]
 

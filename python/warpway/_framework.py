@@ -1,11 +1,12 @@
-"""What a load needs from PyTorch, NumPy or JAX."""
+"""What a load or a save needs from PyTorch, NumPy or JAX."""
 
 from __future__ import annotations
 
 import os
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from ._model import Entry
 from .errors import InvalidArgumentError
@@ -39,6 +40,23 @@ def packed_shape(entry: Entry) -> tuple[int, ...]:
     """The shape of a packed tensor's bytes: its own if each row is whole bytes, else flat."""
     row_bits = entry.shape[-1] * _PACKED_BITS[entry.dtype]
     return (*entry.shape[:-1], row_bits // 8) if row_bits % 8 == 0 else (entry.size,)
+
+
+class Source(NamedTuple):
+    """A tensor to be saved."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    """As in the file."""
+    size: int
+    device: str
+    address: int
+    """0 unless its memory holds exactly what the file will."""
+    tensor: Any
+    pack: Callable[[Any, tuple[Any, ...]], tuple[Any, int]]
+    """Copies `tensor[indices]` to such memory on `device`. Gives the copy and its address."""
+    stream: Callable[[str], int] | None = None
+    """Gives the stream on `device` whose earlier work must end before the tensor is read."""
 
 
 class Framework(ABC):
@@ -92,6 +110,32 @@ def open_framework(name: str, device: object) -> Framework:
 
         return Jax(device)
     raise InvalidArgumentError(f"{name!r} is not a framework; choose torch, numpy or jax")
+
+
+def source_finder(name: str, tensor: Any) -> Callable[[str, Any], Source]:
+    """The function that describes tensors of this one's type."""
+    # A caller who holds a framework's tensor has imported that framework.
+    torch, numpy, jax = map(sys.modules.get, ("torch", "numpy", "jax"))
+    if torch and isinstance(tensor, torch.Tensor):
+        from ._torch import torch_source
+
+        return torch_source
+    if numpy and isinstance(tensor, numpy.ndarray | numpy.generic):
+        from ._numpy import numpy_source
+
+        return numpy_source
+    if jax and isinstance(tensor, jax.Array):
+        from ._jax import jax_source
+
+        return jax_source
+    remedy = "flatten it" if isinstance(tensor, dict) else "make it one, or put it in the metadata"
+    raise InvalidArgumentError(
+        f"{name!r} is a {type(tensor).__name__}, not a PyTorch, NumPy or JAX tensor; {remedy}"
+    )
+
+
+def bad_dtype(name: str, dtype: object) -> InvalidArgumentError:
+    return InvalidArgumentError(f"tensor {name!r} is {dtype}, which safetensors lacks; convert it")
 
 
 def bad_device(device: object) -> InvalidArgumentError:

@@ -9,11 +9,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from ._framework import Framework, bad_device
+from ._framework import Framework, Source, bad_device
 from ._model import Entry
-from ._numpy import numpy_layout
-from .errors import UnavailableError
+from ._numpy import dtype_code, numpy_layout
+from .errors import InvalidArgumentError, UnavailableError
 
 
 def _resolve(device: Any) -> Any:
@@ -36,6 +37,36 @@ def _allocator(dtype: Any, shape: tuple[int, ...], device: Any) -> Callable[[], 
     """Each call of a compiled function returns a buffer that nothing else refers to."""
     placement = jax.sharding.SingleDeviceSharding(device)
     return jax.jit(lambda: jnp.zeros(shape, dtype), out_shardings=placement)
+
+
+def _pack(array: Any, indices: tuple[Any, ...]) -> tuple[Any, int]:
+    # From a copy, since an array holds on to the host value that is taken from it.
+    with jax.enable_x64(True):
+        copy = np.asarray(array[indices] if indices else array.copy(), order="C")
+    return copy, copy.ctypes.data
+
+
+def _has_plain_rows(array: Any) -> bool:
+    layout = array.format.layout
+    return layout is None or (
+        tuple(layout.major_to_minor) == tuple(range(array.ndim)) and not layout.tiling
+    )
+
+
+def jax_source(name: str, array: Any) -> Source:
+    if isinstance(array, jax.core.Tracer) or array.is_deleted():
+        raise InvalidArgumentError(
+            f"tensor {name!r} is traced, donated or deleted, and has no values; save it outside jit"
+        )
+    code = dtype_code(name, array.dtype)
+    if not array.is_fully_addressable:
+        raise InvalidArgumentError(f"tensor {name!r} is partly on other hosts; gather it first")
+    array.block_until_ready()
+    (device, *others) = array.devices()
+    if others or device.platform not in ("cpu", "gpu") or not (array.size and _has_plain_rows(array)):
+        return Source(code, array.shape, array.nbytes, "cpu", 0, array, _pack)
+    address = array.unsafe_buffer_pointer()
+    return Source(code, array.shape, array.nbytes, Jax(device).device, address, array, _pack)
 
 
 class Jax(Framework):

@@ -20,6 +20,7 @@ def load(
     *,
     names: Iterable[str] | None = None,
     via: str | None = None,
+    verify: bool = True,
 ) -> dict[str, Any]:
     """Loads a model and returns its tensors by name, ready for use on any stream.
 
@@ -30,11 +31,12 @@ def load(
         framework: "torch", "numpy" or "jax". Each tensor is one allocation of that framework.
         names: the tensors to load; the default is all of them.
         via: a path, which then runs or fails. The default chooses; see `last_report()`.
+        verify: whether to check the tensors against their checksums, if the files have any.
     """
     target = open_framework(framework, device)
     model = Model(path)
     entries = model.select(names)
-    tensors = Transfer(model, via).create(target, entries)
+    tensors = Transfer(model, via, verify).create(target, entries)
     return {entry.name: tensor for entry, tensor in zip(entries, tensors, strict=True)}
 
 
@@ -45,6 +47,7 @@ def iter_tensors(
     *,
     names: Iterable[str] | None = None,
     via: str | None = None,
+    verify: bool = True,
     window_bytes: int = WINDOW_BYTES,
 ) -> Iterator[tuple[str, Any]]:
     """Yields (name, tensor) in file order, with the other arguments of `load`.
@@ -56,7 +59,8 @@ def iter_tensors(
         raise InvalidArgumentError(f"window_bytes must be positive, not {window_bytes}")
     target = open_framework(framework, device)
     model = Model(path)
-    return stream_tensors(Transfer(model, via), target, model.select(names), window_bytes)
+    transfer = Transfer(model, via, verify)
+    return stream_tensors(transfer, target, model.select(names), window_bytes)
 
 
 def stream_tensors(

@@ -169,13 +169,15 @@ def load_into(
     strict: bool = True,
     rename: Callable[[str], str | None] | None = None,
     via: str | None = None,
+    verify: bool = True,
 ) -> KeyMismatch:
     """Loads a model into a torch.nn.Module, or a dict of PyTorch tensors or NumPy arrays.
 
     The tensors may be on several devices. Shapes and dtypes must match, and are all checked before
     anything is written. A name that the files lack is not missing if its tensor is tied to one
     that they have. With `strict`, any other difference in names is an error. `rename` maps each
-    name in the files to the target's name for it, or to None to leave it out.
+    name in the files to the target's name for it, or to None to leave it out. Checksums are
+    checked in the target, so after a ChecksumError it holds the bad bytes.
     """
     if not isinstance(target, Mapping) and not hasattr(target, "state_dict"):
         raise InvalidArgumentError(
@@ -187,11 +189,11 @@ def load_into(
         _rename(model, rename)
     places = {name: _place(name, tensor) for name, tensor in tensors.items()}
     mismatch = _compare_names(model, places, strict)
-    transfer = Transfer(model, via)
+    transfer = Transfer(model, via, verify)
     for group in _group(model, tensors, places):
-        transfer.fill(group.framework, group.in_place, group.addresses)
         for entry in group.in_place:
             group.framework.mark_written(tensors[entry.name])
+        transfer.fill(group.framework, group.in_place, group.addresses)
         for name, loaded in stream_tensors(transfer, group.framework, group.strided, WINDOW_BYTES):
             group.framework.copy(tensors[name], loaded)
     if target is not tensors:

@@ -8,17 +8,44 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ._framework import DTYPE_NAMES, Framework, packed_shape
+from ._framework import DTYPE_NAMES, Framework, Source, bad_dtype, packed_shape
 from ._model import Entry
 from .errors import InvalidArgumentError
 
 _DTYPES = {code: np.dtype(getattr(ml_dtypes, name, name)) for code, name in DTYPE_NAMES.items()}
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
 
 
 def numpy_layout(entry: Entry) -> tuple[np.dtype[Any], tuple[int, ...]]:
     if entry.dtype in _DTYPES:
         return _DTYPES[entry.dtype], entry.shape
     return np.dtype(np.uint8), packed_shape(entry)
+
+
+def dtype_code(name: str, dtype: Any) -> str:
+    if dtype not in _CODES:
+        raise bad_dtype(name, dtype)
+    return _CODES[dtype]
+
+
+def _native_order(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def _pack(array: Any, indices: tuple[Any, ...]) -> tuple[Any, int]:
+    copy = array[(*indices, ...)].astype(_native_order(array.dtype), order="C")
+    return copy, copy.ctypes.data
+
+
+def numpy_source(name: str, tensor: Any) -> Source:
+    if hasattr(tensor, "mask"):
+        raise InvalidArgumentError(
+            f"{name!r} is a masked array; save its data and its mask as two tensors"
+        )
+    array = np.asarray(tensor)
+    code = dtype_code(name, _native_order(array.dtype))
+    address = array.ctypes.data if array.flags.c_contiguous and array.dtype.isnative else 0
+    return Source(code, array.shape, array.nbytes, "cpu", address, array, _pack)
 
 
 class NumPy(Framework):

@@ -1,4 +1,4 @@
-"""What really happened in a load."""
+"""What really happened in a load or a save."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ class Report:
     paths: dict[str, int]
     seconds: float
     notes: tuple[Note, ...]
+    checked: int = 0
+    """How many of the tensors loaded were checked against a checksum."""
 
     def __str__(self) -> str:
         lines = [f"{_native.format_size(sum(self.paths.values()))} in {self.seconds:.3f} s"]
@@ -34,15 +36,17 @@ class Report:
 _latest = threading.local()
 
 
-def remember(report: _native.Report) -> None:
-    _latest.report = report
+def remember(report: _native.Report, checked: int = 0) -> None:
+    _latest.report = report, checked
+
+
+def read_report(report: _native.Report, checked: int = 0) -> Report:
+    paths, seconds, notes = _native.read_report(report)
+    used = {path: size for path, size in paths if size}
+    return Report(used, seconds, tuple(Note(*note) for note in notes), checked)
 
 
 def last_report() -> Report | None:
-    """The report of this thread's latest load. An iteration counts as one load."""
-    report = getattr(_latest, "report", None)
-    if report is None:
-        return None
-    paths, seconds, notes = _native.read_report(report)
-    used = {path: size for path, size in paths if size}
-    return Report(used, seconds, tuple(Note(*note) for note in notes))
+    """The report of this thread's latest load or save. An iteration counts as one load."""
+    latest = getattr(_latest, "report", None)
+    return None if latest is None else read_report(*latest)

@@ -14,11 +14,12 @@ from .errors import InvalidArgumentError, like_safetensors
 class TensorSlice:
     """A tensor that is read when it is indexed, and then only in the rows that are needed."""
 
-    def __init__(self, model: Model, entry: Entry, framework: Framework, via: str | None) -> None:
+    def __init__(self, model: Model, entry: Entry, framework: Framework, via: str | None, verify: bool) -> None:
         self._model = model
         self._entry = entry
         self._framework = framework
         self._via = via
+        self._verify = verify
 
     def get_shape(self) -> list[int]:
         return list(self._entry.shape)
@@ -29,7 +30,7 @@ class TensorSlice:
     @like_safetensors()
     def __getitem__(self, index: Any) -> Any:
         entry, indices = self._narrow(index if isinstance(index, tuple) else (index,))
-        rows = Transfer(self._model, self._via).create(self._framework, [entry])[0]
+        rows = Transfer(self._model, self._via, self._verify).create(self._framework, [entry])[0]
         return self._framework.select(rows, indices)
 
     def _narrow(self, indices: tuple[Any, ...]) -> tuple[Entry, tuple[Any, ...]]:
@@ -71,6 +72,7 @@ class safe_open:
 
     `filename` may also be anything else that `load` takes. `backend` is accepted and ignored.
     Reading tensors one by one drains the pipeline between them; `get_tensors` does not.
+    With `verify`, whole tensors are checked against their checksums; some rows cannot be.
     """
 
     @like_safetensors()
@@ -82,10 +84,12 @@ class safe_open:
         *,
         backend: str | None = None,
         via: str | None = None,
+        verify: bool = True,
     ) -> None:
         self._framework = open_framework(framework, "cpu" if device is None else device)
         self._opened: Model | None = Model(filename)
         self._via = via
+        self._verify = verify
 
     def __enter__(self) -> safe_open:
         return self
@@ -111,14 +115,14 @@ class safe_open:
     @like_safetensors()
     def get_tensor(self, name: str) -> Any:
         model = self._model
-        return Transfer(model, self._via).create(self._framework, [model.entry(name)])[0]
+        return Transfer(model, self._via, self._verify).create(self._framework, [model.entry(name)])[0]
 
     @like_safetensors()
     def get_tensors(self) -> dict[str, Any]:
         model = self._model
-        tensors = Transfer(model, self._via).create(self._framework, model.select(None))
+        tensors = Transfer(model, self._via, self._verify).create(self._framework, model.select(None))
         return dict(zip(model.entries, tensors, strict=True))
 
     @like_safetensors()
     def get_slice(self, name: str) -> TensorSlice:
-        return TensorSlice(self._model, self._model.entry(name), self._framework, self._via)
+        return TensorSlice(self._model, self._model.entry(name), self._framework, self._via, self._verify)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from . import _native
-from ._framework import DTYPE_NAMES, Framework, bad_device, packed_shape
+from ._framework import DTYPE_NAMES, Framework, Source, bad_device, bad_dtype, packed_shape
 from ._model import Entry
-from .errors import UnavailableError
+from .errors import InvalidArgumentError, UnavailableError
 
 _DTYPES = {code: getattr(torch, name) for code, name in DTYPE_NAMES.items() if hasattr(torch, name)}
 _F4_PAIRS = getattr(torch, "float4_e2m1fn_x2", torch.uint8)
+_CODES = {_F4_PAIRS: "F4"} | {dtype: code for code, dtype in _DTYPES.items()}
 _HUGE_PAGES_FROM = 4 << 20
 
 
@@ -31,6 +33,53 @@ def _resolve(device: Any) -> torch.device:
             raise UnavailableError("cuda: PyTorch sees no GPU; choose cpu")
         return torch.device("cuda", torch.cuda.current_device())
     return resolved
+
+
+def _pack(tensor: Any, indices: tuple[Any, ...]) -> tuple[Any, int]:
+    part = tensor.detach()
+    # Not every narrow dtype has a kernel that copies it.
+    if part.element_size() == 1 and not part.is_neg():
+        part = part.view(torch.uint8)
+    copy = part[indices].clone(memory_format=torch.contiguous_format).resolve_conj().resolve_neg()
+    return copy, copy.data_ptr()
+
+
+def _current_stream(device: str) -> int:
+    return int(torch.cuda.current_stream(device).cuda_stream)
+
+
+def _address(name: str, tensor: torch.Tensor) -> int:
+    if tensor.is_meta:
+        fault = "is on the meta device and has no values; leave it out, or initialise it"
+    elif tensor.layout != torch.strided or tensor.is_nested:
+        fault = "is sparse or nested; make it dense first, as with to_dense()"
+    elif not (tensor.is_cuda or tensor.is_cpu):
+        fault = f"is on {tensor.device}; move it to cpu or cuda"
+    elif torch.nn.parameter.is_lazy(tensor):
+        fault = "is not initialised yet; run its module once"
+    else:
+        # A wrapper, such as DTensor, answers with 0 or refuses.
+        with contextlib.suppress(RuntimeError):
+            if tensor.numel() == 0 or tensor.untyped_storage().data_ptr():
+                return tensor.data_ptr()
+        fault = "has no memory of its own; gather it first, as with full_tensor()"
+    raise InvalidArgumentError(f"tensor {name!r} {fault}")
+
+
+def torch_source(name: str, tensor: Any) -> Source:
+    address = _address(name, tensor)
+    code = _CODES.get(tensor.dtype)
+    if code is None:
+        raise bad_dtype(name, tensor.dtype)
+    shape = tuple(tensor.shape)
+    if code == "F4":
+        shape = (*shape[:-1], 2 * shape[-1]) if shape else (2,)
+    if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+        address = 0
+    if tensor.is_cuda:
+        device = f"cuda:{tensor.get_device()}"
+        return Source(code, shape, tensor.nbytes, device, address, tensor, _pack, _current_stream)
+    return Source(code, shape, tensor.nbytes, "cpu", address, tensor, _pack)
 
 
 class Torch(Framework):

@@ -20,12 +20,12 @@ os.register_at_fork(after_in_child=_contexts.clear)
 _CHECK_ROOM_FROM = 64 << 20
 
 
-def _context(device: str) -> _native.Context:
+def context_for(device: str) -> _native.Context:
     return _contexts.get(device) or _contexts.setdefault(device, _native.open_context(device))
 
 
 def trim() -> None:
-    """Gives back the staging memory that is kept for the next load."""
+    """Gives back the staging and snapshot memory that is kept for the next load or save."""
     for context in list(_contexts.values()):
         _native.trim(context)
 
@@ -33,9 +33,11 @@ def trim() -> None:
 class Transfer:
     """Loads from one model, adding to one report."""
 
-    def __init__(self, model: Model, via: str | None) -> None:
+    def __init__(self, model: Model, via: str | None, verify: bool) -> None:
         self._model = model
         self._via = via
+        self._verify = verify
+        self._checked = 0
         self._report = _native.new_report()
 
     def fill(self, framework: Framework, entries: Sequence[Entry], addresses: list[int]) -> None:
@@ -45,19 +47,21 @@ class Transfer:
         words[1::4] = array("Q", addresses)
         words[2::4] = array("Q", [entry.offset for entry in entries])
         words[3::4] = array("Q", [entry.size for entry in entries])
-        remember(self._report)
-        _native.load(
-            _context(framework.device),
+        remember(self._report, self._checked)
+        self._checked += _native.load(
+            context_for(framework.device),
             self._model.handle,
             words.tobytes(),
             self._via,
             framework.stream(),
             self._report,
+            self._verify,
         )
+        remember(self._report, self._checked)
 
     def create(self, framework: Framework, entries: Sequence[Entry]) -> list[Any]:
         """Allocates the tensors, all before anything is read, and fills them."""
-        context = _context(framework.device)
+        context = context_for(framework.device)
         needed = sum(entry.size for entry in entries)
         if needed >= _CHECK_ROOM_FROM:
             room = framework.available(_native.available(context))
@@ -75,7 +79,7 @@ class Transfer:
         return tensors
 
     def _no_room(self, framework: Framework, needed: int) -> OutOfMemoryError:
-        free = _native.available(_context(framework.device))
+        free = _native.available(context_for(framework.device))
         room = framework.available(free)
         room = free if room is None else room
         return OutOfMemoryError(

@@ -35,12 +35,24 @@ class AccessError(ReadError, PermissionError):
     """The file may not be read."""
 
 
+class WriteError(WarpwayError, OSError):
+    """A save failed, for the reason in `errno`."""
+
+
+class WriteAccessError(WriteError, PermissionError):
+    """The folder may not be written."""
+
+
 class FormatError(WarpwayError, ValueError):
     """The file is not what it should be."""
 
 
 class TruncatedError(FormatError):
     """The file ends early, or changed while it was read."""
+
+
+class ChecksumError(FormatError):
+    """A tensor does not match the checksum that was saved with it."""
 
 
 class OutOfMemoryError(WarpwayError, MemoryError):
@@ -74,17 +86,31 @@ _BY_STATUS: dict[int, type[WarpwayError]] = {
     8: GpuError,
     9: DeadlineError,
     11: ForkedError,
+    12: ChecksumError,
 }
+
+
+def _build(kind: type[WarpwayError], message: str, native: int) -> WarpwayError:
+    error = kind(message)
+    error.native = native
+    if isinstance(error, OSError) and native:
+        error.errno = native
+    return error
 
 
 def from_status(status: int, message: str, native: int) -> WarpwayError:
     """The exception for a `ww_status` of the C library."""
     kind = _BY_STATUS.get(status, WarpwayError)
-    error = (AccessError if kind is ReadError and native == errno.EACCES else kind)(message)
-    error.native = native
-    if isinstance(error, OSError) and native:
-        error.errno = native
-    return error
+    refused = kind is ReadError and native == errno.EACCES
+    return _build(AccessError if refused else kind, message, native)
+
+
+def from_write_status(status: int, message: str, native: int) -> WarpwayError:
+    """The same, for a call that writes."""
+    if _BY_STATUS.get(status) is not ReadError:
+        return from_status(status, message, native)
+    refused = native in (errno.EACCES, errno.EPERM)
+    return _build(WriteAccessError if refused else WriteError, message, native)
 
 
 def _with_base(kind: type[WarpwayError], base: type[Exception]) -> type[WarpwayError]:

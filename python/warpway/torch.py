@@ -1,15 +1,18 @@
-"""A drop-in for `safetensors.torch.load_file`."""
+"""Drop-ins for `load_file` and `save_file` of `safetensors.torch`."""
 
 from __future__ import annotations
+
+from collections.abc import Mapping
 
 import torch
 
 from . import _torch as _torch  # now, rather than during the first load
 from ._load import load
-from ._model import Paths
+from ._model import Path, Paths
+from ._save import save
 from .errors import like_safetensors
 
-__all__ = ["load_file"]
+__all__ = ["load_file", "save_file"]
 
 
 @like_safetensors()
@@ -19,6 +22,19 @@ def load_file(
     *,
     backend: str | None = None,
     via: str | None = None,
+    verify: bool = True,
 ) -> dict[str, torch.Tensor]:
     """Loads every tensor of a file. `backend` is accepted and ignored."""
-    return load(filename, "cpu" if device is None else device, "torch", via=via)
+    return load(filename, "cpu" if device is None else device, "torch", via=via, verify=verify)
+
+
+@like_safetensors()
+def save_file(
+    tensors: Mapping[str, torch.Tensor],
+    filename: Path,
+    metadata: Mapping[str, str] | None = None,
+    *,
+    via: str | None = None,
+) -> None:
+    """Saves tensors as one file, atomically and durably. They may be tied or not contiguous."""
+    save(tensors, filename, metadata, via=via)

@@ -44,6 +44,10 @@ ww_status ww_string_keep(ww_string *kept, ww_arena *arena, ww_string text);
 
 int ww_string_compare(ww_string a, ww_string b);
 
+static inline ww_string ww_string_of(const char *text) {
+    return (ww_string){text, strlen(text)};
+}
+
 static inline bool ww_string_is(ww_string string, const char *literal) {
     return string.size == strlen(literal) && memcmp(string.text, literal, string.size) == 0;
 }

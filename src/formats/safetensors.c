@@ -99,13 +99,13 @@ static ww_status on_field(parser *self, const ww_json_event *event) {
     return WW_OK;
 }
 
-static ww_status check_size(const ww_tensor *tensor, const uint64_t *shape) {
+ww_status ww_tensor_measure(uint64_t *bytes, const ww_tensor *tensor) {
     /* Zeros are left out of the product, so that an empty tensor's strides cannot overflow. */
     int64_t bits = ww_dtype_bits(tensor->dtype);
     bool empty = false;
     for (uint32_t i = 0; i < tensor->rank; i++) {
-        empty |= shape[i] == 0;
-        if (__builtin_mul_overflow(bits, ww_max(shape[i], 1), &bits)) {
+        empty |= tensor->shape[i] == 0;
+        if (__builtin_mul_overflow(bits, ww_max(tensor->shape[i], 1), &bits)) {
             return fail_tensor(tensor, "has a shape whose size overflows 64 bits");
         }
     }
@@ -114,11 +114,18 @@ static ww_status check_size(const ww_tensor *tensor, const uint64_t *shape) {
         return fail_tensor(tensor, "has %" PRId64 " bits, which is not a whole number of bytes",
                            bits);
     }
-    if ((uint64_t)bits / 8 != tensor->bytes) {
+    *bytes = (uint64_t)bits / 8;
+    return WW_OK;
+}
+
+static ww_status check_size(const ww_tensor *tensor) {
+    uint64_t bytes = 0;
+    WW_TRY(ww_tensor_measure(&bytes, tensor));
+    if (bytes != tensor->bytes) {
         return fail_tensor(tensor,
-                           "has the wrong size: its shape and dtype need %" PRId64
+                           "has the wrong size: its shape and dtype need %" PRIu64
                            " bytes, but its offsets span %" PRIu64,
-                           bits / 8, tensor->bytes);
+                           bytes, tensor->bytes);
     }
     return WW_OK;
 }
@@ -135,7 +142,8 @@ static ww_status finish_tensor(parser *self) {
     }
     tensor->offset = self->offsets[0];
     tensor->bytes = self->offsets[1] - self->offsets[0];
-    WW_TRY(check_size(tensor, self->shape));
+    tensor->shape = self->shape;
+    WW_TRY(check_size(tensor));
     tensor->shape = ww_arena_copy(self->arena, self->shape, tensor->rank * sizeof *self->shape);
     return tensor->shape ? WW_APPEND(self->header->tensors, *tensor) : ww_fail_memory();
 }

@@ -17,6 +17,9 @@ typedef struct ww_header {
  * The caller frees both arrays, after a failure too. */
 ww_status ww_safetensors_read(ww_header *header, ww_arena *arena, const ww_input *input);
 
+/* The bytes that a tensor's dtype and shape call for. WW_ERR_FORMAT if no file can hold that. */
+ww_status ww_tensor_measure(uint64_t *bytes, const ww_tensor *tensor);
+
 /* Returns pointers to the tensors in order of name, or NULL when memory is short. `repeat` receives
  * the first of two neighbours in it that share a name, or NULL. */
 const ww_tensor **ww_tensors_by_name(const ww_tensor *const **repeat, const ww_tensor *tensors,

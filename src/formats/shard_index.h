@@ -4,6 +4,8 @@
 
 #include "formats/json.h"
 
+#define WW_INDEX_NAME "model.safetensors.index.json"
+
 typedef struct ww_index_entry {
     ww_string tensor;
     ww_string file; /* relative to the index, and never outside its folder */

@@ -116,7 +116,7 @@ static bool is_spare_variant(const listing *list, const char *name) {
 
 /* The usual name wins over any other index. */
 static ww_status find_index(const char **index, const listing *list) {
-    *index = "model.safetensors.index.json";
+    *index = WW_INDEX_NAME;
     if (holds(list, *index)) {
         return WW_OK;
     }

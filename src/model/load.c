@@ -1,6 +1,8 @@
 /* Loads a model's tensors, as one transfer over all of its shards. */
 #include "model/model.h"
 
+#include "base/trace.h"
+#include "core/checksum.h"
 #include "core/transfer.h"
 
 #include <inttypes.h>
@@ -74,12 +76,8 @@ static ww_status load_through(ww_segment *segments, bool *used, ww_context *cont
     return check_files(model, used);
 }
 
-ww_status ww_model_load_into(ww_context *context, const ww_model *model, const ww_target *targets,
-                             size_t count, const ww_io_options *options) {
-    WW_REQUIRE(model);
-    if (count > 0) {
-        WW_REQUIRE(targets);
-    }
+static ww_status read_targets(ww_context *context, const ww_model *model, const ww_target *targets,
+                              size_t count, const ww_io_options *options) {
     ww_segment *segments = calloc(ww_max(count, 1), sizeof *segments);
     bool *used = calloc(model->files.count, sizeof *used);
     ww_status status = segments && used
@@ -88,6 +86,71 @@ ww_status ww_model_load_into(ww_context *context, const ww_model *model, const w
     free(used);
     free(segments);
     return status;
+}
+
+static bool can_be_checked(const ww_model *model, const ww_target *target) {
+    const ww_tensor *tensor = ww_model_tensor(model, target->tensor);
+    return tensor && model->files.items[tensor->shard].about.has_checksums &&
+           target->size == tensor->bytes;
+}
+
+static ww_status check_through(ww_span *spans, uint32_t *crcs, ww_context *context,
+                               const ww_model *model, const ww_target *targets, size_t count,
+                               void *stream) {
+    size_t used = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (can_be_checked(model, &targets[i])) {
+            spans[used++] = (ww_span){targets[i].destination, targets[i].size};
+        }
+    }
+    WW_TRY(ww_checksum_spans(crcs, context, spans, used, stream));
+    for (size_t i = 0; i < count; i++) {
+        if (can_be_checked(model, &targets[i])) {
+            WW_TRY(ww_model_check_tensor(model, targets[i].tensor, *crcs++));
+        }
+    }
+    return WW_OK;
+}
+
+static ww_status check_targets(ww_context *context, const ww_model *model, const ww_target *targets,
+                               size_t count, const ww_io_options *options) {
+    WW_TRACE("warpway check");
+    ww_io_options io;
+    WW_TRY(ww_options_copy(&io, sizeof io, options));
+    ww_span *spans = calloc(count, sizeof *spans);
+    uint32_t *crcs = calloc(count, sizeof *crcs);
+    ww_status status = spans && crcs
+                           ? check_through(spans, crcs, context, model, targets, count, io.stream)
+                           : ww_fail_memory();
+    free(crcs);
+    free(spans);
+    return status;
+}
+
+ww_status ww_model_load_into(ww_context *context, const ww_model *model, const ww_target *targets,
+                             size_t count, const ww_load_options *options) {
+    WW_TRACE("warpway load");
+    WW_REQUIRE(model);
+    if (count > 0) {
+        WW_REQUIRE(targets);
+    }
+    ww_load_options given;
+    WW_TRY(ww_options_copy(&given, sizeof given, options));
+    size_t checked = 0;
+    for (size_t i = 0; i < count && given.verify != WW_SWITCH_OFF; i++) {
+        if (can_be_checked(model, &targets[i])) {
+            WW_TRY(ww_model_check_manifest(model, targets[i].tensor));
+            checked++;
+        }
+    }
+    WW_TRY(read_targets(context, model, targets, count, given.io));
+    if (checked > 0) {
+        WW_TRY(check_targets(context, model, targets, count, given.io));
+    }
+    if (given.checked) {
+        *given.checked = checked;
+    }
+    return WW_OK;
 }
 
 static ww_status select_tensors(bool *selected, const ww_model *model, const char *const *names,
@@ -121,7 +184,7 @@ static uint64_t footprint(const ww_tensor *tensor) {
 }
 
 static ww_status load_selected(ww_weights *weights, ww_target *targets, const ww_model *model,
-                               const bool *selected, const ww_io_options *options) {
+                               const bool *selected, const ww_load_options *options) {
     uint64_t size = 0;
     for (size_t i = 0; i < model->tensors.count; i++) {
         size += selected[i] ? footprint(&model->tensors.items[i]) : 0;
@@ -140,7 +203,7 @@ static ww_status load_selected(ww_weights *weights, ww_target *targets, const ww
 }
 
 ww_status ww_model_load(ww_weights **weights, ww_context *context, const ww_model *model,
-                        const char *const *names, size_t count, const ww_io_options *options) {
+                        const char *const *names, size_t count, const ww_load_options *options) {
     WW_REQUIRE(weights);
     *weights = NULL;
     WW_REQUIRE(model);

@@ -7,6 +7,8 @@
 
 #include <stdlib.h>
 
+#define OPEN_ATTEMPTS 8
+
 static ww_status read_exactly(void *file, void *buffer, uint64_t size, uint64_t offset) {
     uint64_t got = 0;
     int error = ww_file_read(&got, file, buffer, size, offset);
@@ -70,8 +72,10 @@ static ww_status read_shard(ww_model *model, ww_header *header, const assignment
     ww_model_file *entry = &model->files.items[shard];
     ww_input input = input_of(entry->file);
     ww_status status = ww_safetensors_read(header, &model->arena, &input);
+    bool has_checksums = ww_manifest_extract(&entry->manifest, header);
     entry->about = (ww_shard){entry->file->path, input.size, header->has_metadata,
-                              header->metadata.count, header->metadata.items};
+                              header->metadata.count, header->metadata.items, has_checksums};
+    entry->first_tensor = model->tensors.count;
     WW_TRY(status);
     if (assigned) {
         WW_TRY(keep_assigned(header, assigned));
@@ -120,20 +124,41 @@ static ww_status add_indexed_shards(ww_model *model, const ww_shard_index *index
     return WW_OK;
 }
 
+ww_status ww_index_open(ww_file **file, ww_shard_index *index, ww_arena *arena, const char *path) {
+    WW_TRY(ww_file_acquire(file, path));
+    ww_input input = input_of(*file);
+    return name_file(ww_shard_index_read(index, arena, &input), path);
+}
+
+static void find_strangers(ww_model *model, size_t first) {
+    const ww_model_file *known = NULL;
+    for (size_t shard = first; shard < model->files.count; shard++) {
+        ww_model_file *entry = &model->files.items[shard];
+        ww_string id = entry->manifest.id;
+        known = known || !id.text ? known : entry;
+        if (id.text && ww_string_compare(id, known->manifest.id) != 0) {
+            entry->stranger = known->about.path;
+        }
+    }
+}
+
 static ww_status add_file(ww_model *model, const char *path) {
     if (!ww_text_ends_with(path, ".json")) {
         return add_shard(model, path, NULL);
     }
     ww_file *file = NULL;
-    WW_TRY(ww_file_acquire(&file, path));
-    ww_input input = input_of(file);
     ww_shard_index index = {0};
     ww_arena strings = {0};
-    ww_status status = name_file(ww_shard_index_read(&index, &strings, &input), path);
-    ww_file_release(file);
+    size_t first = model->files.count;
+    ww_status status = ww_index_open(&file, &index, &strings, path);
     if (status == WW_OK) {
         status = add_indexed_shards(model, &index, path);
+        find_strangers(model, first);
+        /* A save replaces the index before it touches a shard that the index lists. */
+        struct stat now;
+        model->overtaken |= stat(path, &now) == 0 && now.st_ino != file->opened.st_ino;
     }
+    ww_file_release(file);
     free(index.entries.items);
     ww_arena_free(&strings);
     return status;
@@ -145,11 +170,16 @@ static ww_status add_path(ww_model *model, const char *path) {
     if (stat(path, &state) != 0 || !S_ISDIR(state.st_mode)) {
         return add_file(model, path);
     }
+    const char *index = NULL;
+    WW_TRY(ww_path_join(&index, &model->arena, path, strlen(path), WW_INDEX_NAME));
     ww_path_list paths = {0};
     ww_status status = ww_folder_list(&paths, &model->arena, path);
     for (size_t i = 0; i < paths.count && status == WW_OK; i++) {
         status = add_file(model, paths.items[i]);
     }
+    bool indexed = paths.count == 1 && strcmp(paths.items[0], index) == 0;
+    model->overtaken |= !indexed && (status == WW_OK || status == WW_ERR_NOT_FOUND) &&
+                        stat(index, &state) == 0;
     free((void *)paths.items);
     return status;
 }
@@ -177,14 +207,25 @@ ww_status ww_model_open_paths(ww_model **model, const char *const *paths, size_t
         return ww_fail(WW_ERR_INVALID, "the list of model files is empty");
     }
     WW_REQUIRE(paths);
-    ww_model *opened = calloc(1, sizeof *opened);
-    ww_status status = opened ? assemble(opened, paths, count) : ww_fail_memory();
-    if (status != WW_OK) {
+    for (int attempt = 0; attempt < OPEN_ATTEMPTS; attempt++) {
+        ww_model *opened = calloc(1, sizeof *opened);
+        if (!opened) {
+            return ww_fail_memory();
+        }
+        ww_status status = assemble(opened, paths, count);
+        bool overtaken = opened->overtaken;
+        if (status == WW_OK && !overtaken) {
+            *model = opened;
+            return WW_OK;
+        }
         ww_model_close(opened);
-        return status;
+        if (!overtaken) {
+            return status;
+        }
     }
-    *model = opened;
-    return WW_OK;
+    return ww_fail(WW_ERR_TRUNCATED,
+                   "%s: was replaced each time its headers were read; load it between saves",
+                   paths[0]);
 }
 
 ww_status ww_model_open(ww_model **model, const char *path) {
@@ -198,6 +239,7 @@ void ww_model_close(ww_model *model) {
     for (size_t i = 0; i < model->files.count; i++) {
         ww_file_release(model->files.items[i].file);
         free((void *)model->files.items[i].about.metadata);
+        ww_manifest_free(&model->files.items[i].manifest);
     }
     free(model->files.items);
     free(model->tensors.items);

@@ -3,12 +3,17 @@
 
 #include "base/containers.h"
 #include "core/file.h"
+#include "formats/manifest.h"
+#include "formats/shard_index.h"
 
 #include <warpway/model.h>
 
 typedef struct ww_model_file {
     ww_shard about;
     ww_file *file;
+    size_t first_tensor;
+    ww_manifest manifest;
+    const char *stranger; /* an earlier shard of the same index that another save wrote, or NULL */
     uint64_t header_size;
     uint32_t header_crc;
     _Atomic(int64_t) checked_stamp; /* at which the header was last known to be the same */
@@ -26,7 +31,17 @@ struct ww_model {
     WW_ARRAY(ww_model_file) files;
     WW_ARRAY(ww_tensor) tensors;
     const ww_tensor **by_name;
+    bool overtaken; /* by a save, while it was being opened */
 };
+
+/* WW_ERR_CHECKSUM if the tensor's file has checksums that cannot be used. */
+ww_status ww_model_check_manifest(const ww_model *model, size_t tensor);
+
+/* WW_ERR_CHECKSUM unless the tensor's file, which has checksums, lists `crc` for it. */
+ww_status ww_model_check_tensor(const ww_model *model, size_t tensor, uint32_t crc);
+
+/* Strings go in `arena`. The caller releases the file and frees the array, after a failure too. */
+ww_status ww_index_open(ww_file **file, ww_shard_index *index, ww_arena *arena, const char *path);
 
 typedef WW_ARRAY(const char *) ww_path_list;
 

@@ -80,7 +80,8 @@ static void a_subset_is_loaded_by_name(void **state) {
     const char *const names[] = {"wid\xC3\xA9", "wid\xC3\xA9", "absent"};
     assert_status(ww_model_load(&weights, self->context, model, names, 3, NULL), WW_ERR_NOT_FOUND,
                   "small.safetensors: no tensor is named \"absent\"");
-    assert_ok(ww_model_load(&weights, self->context, model, names, 2, &self->options));
+    ww_load_options options = {.size = sizeof options, .io = &self->options};
+    assert_ok(ww_model_load(&weights, self->context, model, names, 2, &options));
     assert_null(ww_weights_data(weights, 0));
     assert_true(
         holds_pattern(self, ww_weights_data(weights, 2), ww_model_tensor(model, 2)->offset, 40));

@@ -1,0 +1,31 @@
+/* What the extension's files share. Each subject has a file, with its own table of functions. */
+#ifndef WARPWAY_PYTHON_NATIVE_H
+#define WARPWAY_PYTHON_NATIVE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <warpway/warpway.h>
+
+extern PyMethodDef load_functions[];
+extern PyMethodDef save_functions[];
+
+/* Both set the exception for this thread's last failure, and return NULL. */
+PyObject *raise_error(ww_status status);
+PyObject *raise_write_error(ww_status status);
+
+/* Converters for "O&". */
+int to_context(PyObject *handle, void **context);
+int to_report(PyObject *handle, void **report);
+
+/* Around a call that takes these options, which Ctrl-C then cancels. If it has, regain_gil returns
+ * false and the exception is set. */
+void release_gil(ww_io_options *options);
+bool regain_gil(const ww_io_options *options);
+
+/* Both take over the reference to `item`, which may be NULL after a failure. They return NULL,
+ * having dropped the container, if anything failed. */
+PyObject *append(PyObject *list, PyObject *item);
+PyObject *put(PyObject *tuple, Py_ssize_t index, PyObject *item);
+
+#endif

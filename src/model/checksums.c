@@ -1,0 +1,56 @@
+/* Judges a tensor by the checksums of its file, and words the verdict. */
+#include "model/model.h"
+
+#define ANYWAY                                                                                     \
+    "to load it anyway, pass verify=False (Python), --no-verify (the command) or verify = "        \
+    "WW_SWITCH_OFF (ww_load_options)"
+
+#define CAUSES                                                                                     \
+    "the file is damaged, or another tool rewrote it and copied the metadata along; " ANYWAY
+
+/* The path is cut so that the remedy always fits. */
+#define fail_tensor(file, tensor, format, ...)                                                     \
+    ww_fail(WW_ERR_CHECKSUM, "%.500s: tensor " WW_QUOTED " " format, (file)->about.path,           \
+            (tensor)->name.text, ##__VA_ARGS__)
+
+ww_status ww_model_check_manifest(const ww_model *model, size_t tensor) {
+    const ww_tensor *about = &model->tensors.items[tensor];
+    const ww_model_file *file = &model->files.items[about->shard];
+    const ww_manifest *manifest = &file->manifest;
+    if (manifest->version.text && !ww_string_is(manifest->version, WW_MANIFEST_VERSION)) {
+        return fail_tensor(file, about,
+                           "cannot be checked: \"warpway.version\" is \"%.*s\", and Warpway "
+                           "%s knows " WW_MANIFEST_VERSION ". Update Warpway; otherwise " CAUSES,
+                           WW_STRING_SHOWN(manifest->version), WW_VERSION);
+    }
+    if (!manifest->version.text || !manifest->checksums.text) {
+        return fail_tensor(file, about, "cannot be checked, since \"%s\" is missing: " CAUSES,
+                           manifest->version.text ? "warpway.crc32c" : "warpway.version");
+    }
+    if (manifest->checksums.size % WW_MANIFEST_DIGITS != 0) {
+        return fail_tensor(file, about,
+                           "cannot be checked, since \"warpway.crc32c\" is cut short: " CAUSES);
+    }
+    if (file->stranger) {
+        return fail_tensor(file, about,
+                           "is from another save than %.300s; is the copy complete? Otherwise "
+                           CAUSES,
+                           file->stranger);
+    }
+    return WW_OK;
+}
+
+ww_status ww_model_check_tensor(const ww_model *model, size_t tensor, uint32_t crc) {
+    WW_TRY(ww_model_check_manifest(model, tensor));
+    const ww_tensor *about = &model->tensors.items[tensor];
+    ww_model_file *file = &model->files.items[about->shard];
+    ww_listing listing = WW_NOT_LISTED;
+    WW_TRY(ww_manifest_find(&listing, &file->manifest, ww_manifest_pair(about->name, crc),
+                            tensor - file->first_tensor));
+    if (listing == WW_LISTED) {
+        return WW_OK;
+    }
+    return fail_tensor(file, about, "%s: " CAUSES,
+                       listing == WW_NOT_LISTED ? "is not among the file's checksums"
+                                                : "does not match its checksum");
+}

@@ -1,0 +1,18 @@
+/* Reads a whole model through a window of fixed size, checking checksums on the way. */
+#ifndef WW_MODEL_SCAN_H
+#define WW_MODEL_SCAN_H
+
+#include <warpway/checkpoint.h>
+
+typedef struct ww_scan_hooks {
+    /* Gets each window's pieces. Without it, files that have no checksums are not read. */
+    ww_status (*visit)(void *user, const ww_source *pieces, size_t count, const ww_io_options *io);
+    /* Without it, the first bad tensor ends the scan. */
+    ww_damage_fn on_damage;
+    void *user;
+} ww_scan_hooks;
+
+ww_status ww_model_scan(ww_context *context, const ww_model *model, ww_scan_hooks hooks,
+                        const ww_load_options *options);
+
+#endif
