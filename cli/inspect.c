@@ -45,7 +45,8 @@ static void print_model(const ww_model *model) {
     for (size_t s = 0; s < shards; s++) {
         const ww_shard *shard = ww_model_shard(model, s);
         print_text(stdout, shard->path, strlen(shard->path));
-        printf(" (%s, %s checksums)\n", ww_size_format(shard->bytes).text, shard->has_checksums ? "with" : "no");
+        printf(" (%s, %s checksums)\n", ww_size_format(shard->bytes).text,
+               shard->has_checksums ? "with" : "no");
         for (size_t i = 0; i < shard->metadata_count; i++) {
             fputs("  # ", stdout);
             print_text(stdout, shard->metadata[i].key.text, shard->metadata[i].key.size);

@@ -104,7 +104,8 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int verify = 1;
     ww_io_options options = WW_OPTIONS(ww_io_options);
     if (!PyArg_ParseTuple(arguments, "O&O&y#zKO&p", to_context, &context, to_model, &model, &packed,
-                          &packed_size, &options.via, &stream, to_report, &options.report, &verify)) {
+                          &packed_size, &options.via, &stream, to_report, &options.report,
+                          &verify)) {
         return NULL;
     }
     _Static_assert(sizeof(ww_target) == 4 * sizeof(uint64_t), "a target is packed as four words");

@@ -53,7 +53,7 @@ def _sources(tensors: Any) -> dict[bytes, Source]:
     if not isinstance(tensors, Mapping):
         if not hasattr(tensors, "state_dict"):
             raise InvalidArgumentError(
-                f"the tensors are a {type(tensors).__name__}; pass a dict or a module, then the path"
+                f"cannot save a {type(tensors).__name__}; pass a dict or a module, then the path"
             )
         tensors = tensors.state_dict()
     finders = {}
@@ -105,13 +105,14 @@ class Draft:
         on_host = by_device.pop("cpu", [])
         main = max(by_device, key=lambda d: sum(s.size for _, s in by_device[d]), default="cpu")
         by_device = {main: by_device.pop(main, []) + on_host, **by_device}
+        # transformers reads a file with no metadata as "pt", but refuses metadata with no format.
         from_torch = all(hasattr(source.tensor, "is_cuda") for source in sources.values())
         self._handle = handle = _native.create_draft(
             context_for(main),
             self.path,
             tuple((name, source.dtype, source.shape) for name, source in sources.items()),
             self._metadata,
-            "pt" if from_torch else None,
+            "pt" if from_torch or self._metadata is None else None,
             self._shard_size,
             self._via,
         )
@@ -127,7 +128,13 @@ class Draft:
 
         def flush() -> None:
             _native.add_to_draft(
-                handle, context_for(device), words.tobytes(), snapshot, self._via, stream, self.report
+                handle,
+                context_for(device),
+                words.tobytes(),
+                snapshot,
+                self._via,
+                stream,
+                self.report,
             )
             del words[:], copies[:]
 

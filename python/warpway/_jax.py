@@ -63,7 +63,11 @@ def jax_source(name: str, array: Any) -> Source:
         raise InvalidArgumentError(f"tensor {name!r} is partly on other hosts; gather it first")
     array.block_until_ready()
     (device, *others) = array.devices()
-    if others or device.platform not in ("cpu", "gpu") or not (array.size and _has_plain_rows(array)):
+    if (
+        others
+        or device.platform not in ("cpu", "gpu")
+        or not (array.size and _has_plain_rows(array))
+    ):
         return Source(code, array.shape, array.nbytes, "cpu", 0, array, _pack)
     address = array.unsafe_buffer_pointer()
     return Source(code, array.shape, array.nbytes, Jax(device).device, address, array, _pack)

@@ -17,10 +17,35 @@ def open_model(paths: tuple[bytes, ...], /) -> Model: ...
 def tensors(model: Model, entry_type: type[_Entry], /) -> list[_Entry]: ...
 def metadata(model: Model, /) -> list[list[tuple[str, str]]]: ...
 def load(
-    context: Context, model: Model, targets: bytes, via: str | None, stream: int, report: Report, verify: bool, /
+    context: Context,
+    model: Model,
+    targets: bytes,
+    via: str | None,
+    stream: int,
+    report: Report,
+    verify: bool,
+    /,
 ) -> int: ...
-def create_draft(context: Context, path: bytes, tensors: tuple[tuple[bytes, str, Sequence[int]], ...], metadata: tuple[tuple[bytes, bytes], ...] | None, format: str | None, shard_size: int, via: str | None, /) -> Draft: ...
-def add_to_draft(draft: Draft, context: Context, sources: bytes, snapshot: bool, via: str | None, stream: int, report: Report, /) -> None: ...
+def create_draft(
+    context: Context,
+    path: bytes,
+    tensors: tuple[tuple[bytes, str, Sequence[int]], ...],
+    metadata: tuple[tuple[bytes, bytes], ...] | None,
+    format: str | None,
+    shard_size: int,
+    via: str | None,
+    /,
+) -> Draft: ...
+def add_to_draft(
+    draft: Draft,
+    context: Context,
+    sources: bytes,
+    snapshot: bool,
+    via: str | None,
+    stream: int,
+    report: Report,
+    /,
+) -> None: ...
 def commit_draft(draft: Draft, via: str | None, report: Report, /) -> None: ...
 def destroy_draft(draft: Draft, /) -> None: ...
 def new_report() -> Report: ...

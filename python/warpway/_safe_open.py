@@ -14,7 +14,9 @@ from .errors import InvalidArgumentError, like_safetensors
 class TensorSlice:
     """A tensor that is read when it is indexed, and then only in the rows that are needed."""
 
-    def __init__(self, model: Model, entry: Entry, framework: Framework, via: str | None, verify: bool) -> None:
+    def __init__(
+        self, model: Model, entry: Entry, framework: Framework, via: str | None, verify: bool
+    ) -> None:
         self._model = model
         self._entry = entry
         self._framework = framework
@@ -115,14 +117,20 @@ class safe_open:
     @like_safetensors()
     def get_tensor(self, name: str) -> Any:
         model = self._model
-        return Transfer(model, self._via, self._verify).create(self._framework, [model.entry(name)])[0]
+        return Transfer(model, self._via, self._verify).create(
+            self._framework, [model.entry(name)]
+        )[0]
 
     @like_safetensors()
     def get_tensors(self) -> dict[str, Any]:
         model = self._model
-        tensors = Transfer(model, self._via, self._verify).create(self._framework, model.select(None))
+        tensors = Transfer(model, self._via, self._verify).create(
+            self._framework, model.select(None)
+        )
         return dict(zip(model.entries, tensors, strict=True))
 
     @like_safetensors()
     def get_slice(self, name: str) -> TensorSlice:
-        return TensorSlice(self._model, self._model.entry(name), self._framework, self._via, self._verify)
+        return TensorSlice(
+            self._model, self._model.entry(name), self._framework, self._via, self._verify
+        )

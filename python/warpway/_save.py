@@ -44,6 +44,19 @@ class PendingSave(Future[Report]):
         self._check_process()
         return super().exception(timeout)
 
+    def _start(self) -> None:
+        # Python has already waited for its threads by the time that it calls exit handlers.
+        if not threading.main_thread().is_alive():
+            self._finish()
+            return
+        try:
+            threading.Thread(target=self._finish, name="warpway save", daemon=False).start()
+        except RuntimeError:
+            self._finish()
+        except BaseException:
+            self._finish()
+            raise
+
     def _finish(self) -> None:
         """Does the rest of the save, on whichever thread comes first."""
         if not self._claim.acquire(blocking=False):
@@ -129,13 +142,5 @@ def save_async(
             draft.close()
             raise
         _unfinished[pending] = target
-        try:
-            # Python has already waited for its threads by the time that it calls exit handlers.
-            if not threading.main_thread().is_alive():
-                raise RuntimeError
-            threading.Thread(target=pending._finish, name="warpway save", daemon=False).start()
-        except BaseException as error:
-            pending._finish()
-            if not isinstance(error, RuntimeError):
-                raise
+        pending._start()
     return pending

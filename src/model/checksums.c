@@ -32,10 +32,10 @@ ww_status ww_model_check_manifest(const ww_model *model, size_t tensor) {
                            "cannot be checked, since \"warpway.crc32c\" is cut short: " CAUSES);
     }
     if (file->stranger) {
-        return fail_tensor(file, about,
-                           "is from another save than %.300s; is the copy complete? Otherwise "
-                           CAUSES,
-                           file->stranger);
+        return fail_tensor(
+            file, about,
+            "is from another save than %.300s; is the copy complete? Otherwise " CAUSES,
+            file->stranger);
     }
     return WW_OK;
 }

@@ -73,8 +73,9 @@ static ww_status read_shard(ww_model *model, ww_header *header, const assignment
     ww_input input = input_of(entry->file);
     ww_status status = ww_safetensors_read(header, &model->arena, &input);
     bool has_checksums = ww_manifest_extract(&entry->manifest, header);
-    entry->about = (ww_shard){entry->file->path, input.size, header->has_metadata,
-                              header->metadata.count, header->metadata.items, has_checksums};
+    entry->about = (ww_shard){entry->file->path,      input.size,
+                              header->has_metadata,   header->metadata.count,
+                              header->metadata.items, has_checksums};
     entry->first_tensor = model->tensors.count;
     WW_TRY(status);
     if (assigned) {
@@ -178,8 +179,8 @@ static ww_status add_path(ww_model *model, const char *path) {
         status = add_file(model, paths.items[i]);
     }
     bool indexed = paths.count == 1 && strcmp(paths.items[0], index) == 0;
-    model->overtaken |= !indexed && (status == WW_OK || status == WW_ERR_NOT_FOUND) &&
-                        stat(index, &state) == 0;
+    model->overtaken |=
+        !indexed && (status == WW_OK || status == WW_ERR_NOT_FOUND) && stat(index, &state) == 0;
     free((void *)paths.items);
     return status;
 }

@@ -38,7 +38,8 @@ static ww_status hand_over(ww_draft *draft, ww_context *context, const ww_save_t
         status = ww_tensor_measure(&sources[i].size, &tensor);
     }
     if (status == WW_OK) {
-        status = (snapshot ? ww_draft_snapshot : ww_draft_write)(draft, context, sources, count, io);
+        status =
+            (snapshot ? ww_draft_snapshot : ww_draft_write)(draft, context, sources, count, io);
     }
     free(sources);
     return status;
