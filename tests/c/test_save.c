@@ -496,6 +496,7 @@ static void bad_descriptions_are_refused_before_any_step(void **state) {
         {{TEXT("b"), WW_DTYPE_F4, 1, shape, "123"}, "not a whole number of bytes"},
         {{TEXT("b"), WW_DTYPE_U8, 3, shape, "123"}, "overflows"},
         {{TEXT("b"), WW_DTYPE_U8, 65, shape, "123"}, "more than 64 dimensions"},
+        // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange)
         {{TEXT("b"), WW_DTYPE_U64 + 1, 1, shape, "123"}, "unknown dtype"},
     };
     plan_steps((step_plan){0});

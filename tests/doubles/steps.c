@@ -65,6 +65,7 @@ static bool is_shard(const char *name) {
     return strstr(name, ".safetensors") != NULL;
 }
 
+// NOLINTBEGIN(misc-use-internal-linkage)
 STEP(int, openat, int folder, const char *name, int flags, ...) {
     va_list rest;
     va_start(rest, flags);
@@ -141,3 +142,4 @@ STEP(int, unlinkat, int folder, const char *name, int flags) {
     steps.premature += is_shard(name) && steps.unflushed_rename;
     return (int)syscall(SYS_unlinkat, folder, name, flags);
 }
+// NOLINTEND(misc-use-internal-linkage)

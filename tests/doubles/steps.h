@@ -25,6 +25,6 @@ typedef struct step_log {
 extern step_log steps;
 
 /* Replaces the plan and clears the log. No save may be under way. */
-void plan_steps(step_plan plan);
+void plan_steps(step_plan next);
 
 #endif

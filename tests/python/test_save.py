@@ -367,14 +367,14 @@ def test_a_full_disk(folder):
 
 def test_host_memory_grows_by_staging_only(folder, device):
     script = """
-        import re, sys, numpy, warpway
+        import sys, numpy, warpway
         path, device = sys.argv[1:]
         block = numpy.ones((4096, 4096), "float32")
         if device != "cpu":
             import torch
             block = torch.from_numpy(block).to(device)
         warpway.save({"x": block[:9], "y": block[:9].T}, path)
-        peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) >> 10
+        peak = lambda: int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) >> 10
         before = peak()
         warpway.save({f"t{i}": block[:, ::2] if i % 2 else block for i in range(12)}, path)
         print(peak() - before)
