@@ -40,10 +40,28 @@ def _allocator(dtype: Any, shape: tuple[int, ...], device: Any) -> Callable[[], 
 
 
 def _pack(array: Any, indices: tuple[Any, ...]) -> tuple[Any, int]:
-    # From a copy, since an array holds on to the host value that is taken from it.
-    with jax.enable_x64(True):
-        copy = np.asarray(array[indices] if indices else array.copy(), order="C")
+    """Gathers from each device's shard, since a sharded array cannot always be sliced."""
+    cuts = [cut if isinstance(cut, slice) else slice(cut, cut + 1) for cut in indices]
+    cuts += [slice(None)] * (array.ndim - len(cuts))
+    wanted = [range(n)[cut] for n, cut in zip(array.shape, cuts, strict=True)]
+    copy = np.empty([len(span) for span in wanted], array.dtype)
+    for shard in array.addressable_shards:
+        held = [range(n)[cut] for n, cut in zip(array.shape, shard.index, strict=True)]
+        common = [
+            range(max(a.start, b.start), min(a.stop, b.stop))
+            for a, b in zip(wanted, held, strict=True)
+        ]
+        if shard.replica_id == 0 and all(common):
+            with jax.enable_x64(True):
+                part = shard.data[_within(common, held)]
+                # An array holds on to the host value that is taken from it.
+                copy[_within(common, wanted)] = part.copy() if part is shard.data else part
     return copy, copy.ctypes.data
+
+
+def _within(inner: list[range], outer: list[range]) -> tuple[slice, ...]:
+    pairs = zip(inner, outer, strict=True)
+    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in pairs)
 
 
 def _has_plain_rows(array: Any) -> bool:

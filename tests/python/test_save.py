@@ -133,7 +133,9 @@ def test_jax(folder):
             wide = jax.device_put(grid.astype("int64") << 40, split)
         arrays = {"plain": jax.numpy.asarray(grid, "bfloat16"), "wide": wide,
                   "split": jax.device_put(grid, split), "empty": jax.numpy.zeros((0, 2))}
-        for window in (1 << 20, 16):
+        arrays["columns"] = jax.device_put(grid, jax.NamedSharding(mesh, jax.P(None, "x")))
+        arrays["everywhere"] = jax.device_put(grid[1, 1], jax.NamedSharding(mesh, jax.P()))
+        for window in (1 << 20, 40):
             warpway._draft.WINDOW_BYTES = window
             warpway.save(arrays, sys.argv[1])
             for name, loaded in warpway.load(sys.argv[1], framework="numpy").items():
