@@ -41,7 +41,6 @@ ww_status ww_model_check_manifest(const ww_model *model, size_t tensor) {
 }
 
 ww_status ww_model_check_tensor(const ww_model *model, size_t tensor, uint32_t crc) {
-    WW_TRY(ww_model_check_manifest(model, tensor));
     const ww_tensor *about = &model->tensors.items[tensor];
     ww_model_file *file = &model->files.items[about->shard];
     ww_listing listing = WW_NOT_LISTED;

@@ -3,7 +3,6 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
-#include "base/trace.h"
 #include "core/checksum.h"
 #include "core/snapshot.h"
 #include "model/model.h"
@@ -264,7 +263,6 @@ static ww_status copy_elsewhere(const char **copy, ww_draft *draft, ww_context *
 /* Host memory is summed later, from the copy, when nobody is waiting. */
 static ww_status keep(ww_draft *draft, ww_context *context, ww_piece *pieces, size_t count,
                       uint64_t bytes, const ww_io_options *io) {
-    WW_TRACE("warpway snapshot");
     WW_TRY(sum(&draft->layout, context, pieces, count, true, io->stream));
     const char *copy = NULL;
     ww_status status = context == draft->context && !draft->pool_used

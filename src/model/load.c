@@ -88,43 +88,43 @@ static ww_status read_targets(ww_context *context, const ww_model *model, const 
     return status;
 }
 
-static bool can_be_checked(const ww_model *model, const ww_target *target) {
-    const ww_tensor *tensor = ww_model_tensor(model, target->tensor);
-    return tensor && model->files.items[tensor->shard].about.has_checksums &&
-           target->size == tensor->bytes;
-}
+/* The targets that are whole tensors with checksums. */
+typedef struct checks {
+    size_t count;
+    size_t *tensors;
+    ww_span *spans;
+    uint32_t *crcs;
+} checks;
 
-static ww_status check_through(ww_span *spans, uint32_t *crcs, ww_context *context,
-                               const ww_model *model, const ww_target *targets, size_t count,
-                               void *stream) {
-    size_t used = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (can_be_checked(model, &targets[i])) {
-            spans[used++] = (ww_span){targets[i].destination, targets[i].size};
+static ww_status plan_checks(checks *plan, const ww_model *model, const ww_target *targets,
+                             size_t count) {
+    size_t usable = SIZE_MAX; /* the latest shard whose manifest has passed */
+    for (const ww_target *target = targets; target < targets + count; target++) {
+        const ww_tensor *tensor =
+            target->tensor < model->tensors.count ? &model->tensors.items[target->tensor] : NULL;
+        if (!tensor || !model->files.items[tensor->shard].about.has_checksums ||
+            target->size != tensor->bytes) {
+            continue;
         }
-    }
-    WW_TRY(ww_checksum_spans(crcs, context, spans, used, stream));
-    for (size_t i = 0; i < count; i++) {
-        if (can_be_checked(model, &targets[i])) {
-            WW_TRY(ww_model_check_tensor(model, targets[i].tensor, *crcs++));
+        if (tensor->shard != usable) {
+            WW_TRY(ww_model_check_manifest(model, target->tensor));
+            usable = tensor->shard;
         }
+        plan->tensors[plan->count] = target->tensor;
+        plan->spans[plan->count++] = (ww_span){target->destination, target->size};
     }
     return WW_OK;
 }
 
-static ww_status check_targets(ww_context *context, const ww_model *model, const ww_target *targets,
-                               size_t count, const ww_io_options *options) {
-    WW_TRACE("warpway check");
+static ww_status run_checks(const checks *plan, ww_context *context, const ww_model *model,
+                            const ww_io_options *options) {
     ww_io_options io;
     WW_TRY(ww_options_copy(&io, sizeof io, options));
-    ww_span *spans = calloc(count, sizeof *spans);
-    uint32_t *crcs = calloc(count, sizeof *crcs);
-    ww_status status = spans && crcs
-                           ? check_through(spans, crcs, context, model, targets, count, io.stream)
-                           : ww_fail_memory();
-    free(crcs);
-    free(spans);
-    return status;
+    WW_TRY(ww_checksum_spans(plan->crcs, context, plan->spans, plan->count, io.stream));
+    for (size_t i = 0; i < plan->count; i++) {
+        WW_TRY(ww_model_check_tensor(model, plan->tensors[i], plan->crcs[i]));
+    }
+    return WW_OK;
 }
 
 ww_status ww_model_load_into(ww_context *context, const ww_model *model, const ww_target *targets,
@@ -136,21 +136,28 @@ ww_status ww_model_load_into(ww_context *context, const ww_model *model, const w
     }
     ww_load_options given;
     WW_TRY(ww_options_copy(&given, sizeof given, options));
-    size_t checked = 0;
-    for (size_t i = 0; i < count && given.verify != WW_SWITCH_OFF; i++) {
-        if (can_be_checked(model, &targets[i])) {
-            WW_TRY(ww_model_check_manifest(model, targets[i].tensor));
-            checked++;
-        }
+    checks plan = {0};
+    ww_status status = WW_OK;
+    if (count > 0 && given.verify != WW_SWITCH_OFF) {
+        plan.tensors = reallocarray(NULL, count, sizeof *plan.tensors);
+        plan.spans = reallocarray(NULL, count, sizeof *plan.spans);
+        plan.crcs = reallocarray(NULL, count, sizeof *plan.crcs);
+        status = plan.tensors && plan.spans && plan.crcs ? plan_checks(&plan, model, targets, count)
+                                                         : ww_fail_memory();
     }
-    WW_TRY(read_targets(context, model, targets, count, given.io));
-    if (checked > 0) {
-        WW_TRY(check_targets(context, model, targets, count, given.io));
+    if (status == WW_OK) {
+        status = read_targets(context, model, targets, count, given.io);
+    }
+    if (status == WW_OK && plan.count > 0) {
+        status = run_checks(&plan, context, model, given.io);
     }
     if (given.checked) {
-        *given.checked = checked;
+        *given.checked = status == WW_OK ? plan.count : 0;
     }
-    return WW_OK;
+    free(plan.crcs);
+    free(plan.spans);
+    free(plan.tensors);
+    return status;
 }
 
 static ww_status select_tensors(bool *selected, const ww_model *model, const char *const *names,

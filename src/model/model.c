@@ -178,7 +178,7 @@ static ww_status add_path(ww_model *model, const char *path) {
     for (size_t i = 0; i < paths.count && status == WW_OK; i++) {
         status = add_file(model, paths.items[i]);
     }
-    bool indexed = paths.count == 1 && strcmp(paths.items[0], index) == 0;
+    bool indexed = paths.count == 1 && strcasecmp(paths.items[0], index) == 0;
     model->overtaken |=
         !indexed && (status == WW_OK || status == WW_ERR_NOT_FOUND) && stat(index, &state) == 0;
     free((void *)paths.items);

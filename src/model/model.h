@@ -37,7 +37,7 @@ struct ww_model {
 /* WW_ERR_CHECKSUM if the tensor's file has checksums that cannot be used. */
 ww_status ww_model_check_manifest(const ww_model *model, size_t tensor);
 
-/* WW_ERR_CHECKSUM unless the tensor's file, which has checksums, lists `crc` for it. */
+/* WW_ERR_CHECKSUM unless the tensor's file, which has passed the above, lists `crc` for it. */
 ww_status ww_model_check_tensor(const ww_model *model, size_t tensor, uint32_t crc);
 
 /* Strings go in `arena`. The caller releases the file and frees the array, after a failure too. */

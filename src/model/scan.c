@@ -69,7 +69,10 @@ static ww_status check_piece(scan *self, const ww_target *piece, uint32_t crc) {
     if (piece->offset + piece->size < self->model->tensors.items[piece->tensor].bytes) {
         return WW_OK;
     }
-    ww_status status = ww_model_check_tensor(self->model, piece->tensor, self->crc);
+    ww_status status = ww_model_check_manifest(self->model, piece->tensor);
+    if (status == WW_OK) {
+        status = ww_model_check_tensor(self->model, piece->tensor, self->crc);
+    }
     self->good += status == WW_OK;
     if (status != WW_ERR_CHECKSUM || !self->hooks.on_damage) {
         return status;

@@ -55,9 +55,10 @@ ww_status ww_site_finish(const ww_site *site, const char *name, int descriptor, 
 /* Makes the folder's entries durable. */
 ww_status ww_site_sync(const ww_site *site);
 
-/* Writes the headers, and puts the files in the target's place. `timeout` bounds the wait for
- * another save that is doing the same. */
+/* Writes the headers, and makes the hidden files durable. */
 ww_status ww_site_seal(const ww_site *site, ww_layout *layout);
+
+/* Puts them in the target's place. `timeout` bounds the wait for another save that is doing so. */
 ww_status ww_site_commit(ww_site *site, const ww_layout *layout, double timeout);
 
 ww_status ww_claim_take(ww_site *site);
