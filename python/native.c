@@ -189,7 +189,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     if (module && PyModule_AddStringConstant(module, "VERSION", ww_version()) != 0) {
         Py_CLEAR(module);
     }
-    PyMethodDef *const subjects[] = {load_functions, save_functions};
+    PyMethodDef *const subjects[] = {file_functions, load_functions, save_functions};
     for (size_t i = 0; module && i < sizeof subjects / sizeof(PyMethodDef *); i++) {
         if (PyModule_AddFunctions(module, subjects[i]) != 0) {
             Py_CLEAR(module);

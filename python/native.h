@@ -7,6 +7,7 @@
 
 #include <warpway/warpway.h>
 
+extern PyMethodDef file_functions[];
 extern PyMethodDef load_functions[];
 extern PyMethodDef save_functions[];
 

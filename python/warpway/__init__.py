@@ -4,8 +4,10 @@ import importlib
 from types import ModuleType
 
 from . import _native
+from ._file import File
 from ._load import iter_tensors, load
 from ._load_into import KeyMismatch, load_into
+from ._pipeline import Chunk, Pipeline
 from ._report import Note, Report, last_report
 from ._safe_open import safe_open
 from ._save import PendingSave, save, save_async
@@ -15,9 +17,12 @@ from .errors import ChecksumError, WarpwayError
 __version__ = _native.VERSION
 __all__ = [
     "ChecksumError",
+    "Chunk",
+    "File",
     "KeyMismatch",
     "Note",
     "PendingSave",
+    "Pipeline",
     "Report",
     "WarpwayError",
     "iter_tensors",

@@ -5,7 +5,9 @@ _Entry = TypeVar("_Entry")
 
 Context = NewType("Context", object)
 Draft = NewType("Draft", object)
+Endpoint = NewType("Endpoint", object)
 Model = NewType("Model", object)
+Pipeline = NewType("Pipeline", object)
 Report = NewType("Report", object)
 
 VERSION: str
@@ -48,6 +50,38 @@ def add_to_draft(
 ) -> None: ...
 def commit_draft(draft: Draft, via: str | None, report: Report, /) -> None: ...
 def destroy_draft(draft: Draft, /) -> None: ...
+def open_endpoint(
+    context: Context, paths: tuple[bytes, ...], stripe_size: int, access: int, /
+) -> Endpoint: ...
+def endpoint_size(endpoint: Endpoint, /) -> int: ...
+def flush(endpoint: Endpoint, /) -> None: ...
+def move(
+    endpoint: Endpoint,
+    put: bool,
+    address: int,
+    offset: int,
+    size: int,
+    via: str | None,
+    stream: int,
+    report: Report,
+    /,
+) -> None: ...
+def create_pipeline(
+    source: Endpoint,
+    offset: int,
+    size: int,
+    chunk_size: int,
+    addresses: bytes,
+    via: str | None,
+    stream: int,
+    report: Report,
+    /,
+) -> Pipeline: ...
+def advance_pipeline(pipeline: Pipeline, finish: bool, /) -> tuple[int, int, int]: ...
+def write_from_pipeline(
+    pipeline: Pipeline, destination: Endpoint, offset: int, size: int, /
+) -> None: ...
+def destroy_pipeline(pipeline: Pipeline, /) -> None: ...
 def new_report() -> Report: ...
 def read_report(
     report: Report, /

@@ -2,7 +2,9 @@
 #include "paths/cufile.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 static uint64_t gpu_bit(const ww_gpu *gpu) {
@@ -14,32 +16,37 @@ ww_path ww_cufile_credit(const ww_gpu *gpu, const ww_file *file, bool put) {
                                                                   : WW_PATH_CUFILE_COMPAT;
 }
 
-/* A nameless file beside the caller's, whose own bytes a probe must not write. cuFile refuses a
- * descriptor with O_TMPFILE, hence the second. */
-static int open_scratch(const ww_file *file) {
-    int nameless = file->folder ? open(file->folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600) : -1;
-    int direct = nameless >= 0 ? ww_reopen(nameless, O_RDWR | O_DIRECT) : -1;
-    if (nameless >= 0) {
-        close(nameless);
+/* A probe must not write the caller's file, so it gets one beside it. That has a name only until
+ * cuFile, which insists on one, has opened it. Returns its descriptor, or -1. */
+static int open_scratch(ww_cufile_handle **handle, const ww_file *file) {
+    char path[PATH_MAX + 32];
+    snprintf(path, sizeof path, "%s/.warpway-probe-XXXXXX", file->folder ? file->folder : "");
+    int buffered = file->folder ? mkostemp(path, O_CLOEXEC) : -1;
+    if (buffered < 0) {
+        return -1;
     }
+    int direct = ww_reopen(buffered, O_RDWR | O_DIRECT);
+    if (direct >= 0 && ww_cufile_open(handle, direct) != WW_OK) {
+        close(direct);
+        direct = -1;
+    }
+    unlink(path);
+    close(buffered);
     return direct;
 }
 
 /* `lasting` is cleared if a later probe might know better. */
 static ww_status prove(bool *lasting, ww_gpu *gpu, ww_file *file, bool put) {
-    int scratch = put ? open_scratch(file) : -1;
+    ww_cufile_handle *handle = NULL;
+    int scratch = put ? open_scratch(&handle, file) : -1;
     if (scratch < 0) {
         struct stat state;
         WW_TRY(ww_file_stat(&state, file));
         *lasting = state.st_size > 0;
         return ww_cufile_prove_dma(file->cufile, gpu, (size_t)state.st_size, false);
     }
-    ww_cufile_handle *handle = NULL;
-    ww_status status = ww_cufile_open(&handle, scratch);
-    if (status == WW_OK) {
-        status = ww_cufile_prove_dma(handle, gpu, WW_MIB, true);
-        ww_cufile_close(handle);
-    }
+    ww_status status = ww_cufile_prove_dma(handle, gpu, WW_MIB, true);
+    ww_cufile_close(handle);
     close(scratch);
     return status;
 }

@@ -1,0 +1,125 @@
+"""Plain files and stripes, read into and written from tensors."""
+
+from __future__ import annotations
+
+import os
+import sys
+from numbers import Integral
+from typing import Any
+
+from . import _native
+from ._framework import Framework, open_framework
+from ._model import Paths
+from ._report import remember
+from ._transfer import context_for
+from .errors import InvalidArgumentError
+
+_ACCESS = {"r": 0, "r+": 1, "a": 2, "x": 3}
+
+
+def byte_count(name: str, value: object, least: int = 0) -> int:
+    """An argument that is a number of bytes, or a size such as "64M"."""
+    count = _native.parse_size(value) if isinstance(value, str) else value
+    if (
+        isinstance(count, bool)
+        or not isinstance(count, Integral)
+        or not least <= int(count) < 1 << 63
+    ):
+        raise InvalidArgumentError(f"{name} must be a whole number from {least} up, not {value!r}")
+    return int(count)
+
+
+def _memory_of(tensor: Any, to_write: bool) -> tuple[Framework, int, int]:
+    # A caller who holds a framework's tensor has imported that framework.
+    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+    if torch and isinstance(tensor, torch.Tensor):
+        plain = tensor.layout == torch.strided and not (tensor.is_conj() or tensor.is_neg())
+        if plain and tensor.is_contiguous():
+            return open_framework("torch", tensor.device), tensor.data_ptr(), tensor.nbytes
+    elif numpy and isinstance(tensor, numpy.ndarray) and not tensor.dtype.hasobject:
+        if to_write and not tensor.flags.writeable:
+            raise InvalidArgumentError("the array is read-only")
+        if tensor.flags.c_contiguous:
+            return open_framework("numpy", None), tensor.ctypes.data, tensor.nbytes
+    raise InvalidArgumentError(
+        f"this {type(tensor).__name__} is not a contiguous PyTorch tensor or NumPy array of numbers"
+    )
+
+
+class File:
+    """A file, or one range of bytes striped over several.
+
+    Args:
+        path: a file; or with `stripe_size`, a list of files, always in the same order.
+        mode: "r" reads; "r+" also writes; "a" creates the file if need be; "x" insists on
+            creating it. No mode discards what a file holds.
+        device: the GPU whose tensors it serves, as for `load`. Host memory always works.
+        via: a path, which then runs or fails. The default chooses; see `last_report()`.
+    """
+
+    def __init__(
+        self,
+        path: Paths,
+        mode: str = "r",
+        *,
+        device: object = None,
+        stripe_size: int | str | None = None,
+        via: str | None = None,
+    ) -> None:
+        if mode not in _ACCESS:
+            raise InvalidArgumentError(f"{mode!r} is not a mode; choose r, r+, a or x")
+        listed = [path] if isinstance(path, str | bytes | os.PathLike) else list(path)
+        if stripe_size is None and len(listed) != 1:
+            raise InvalidArgumentError(f"{len(listed)} files need a stripe_size")
+        stripe = 0 if stripe_size is None else byte_count("stripe_size", stripe_size, 1)
+        framework = "torch" if "torch" in sys.modules or device not in (None, "cpu") else "numpy"
+        self.device = open_framework(framework, device).device
+        self._via = via
+        self._endpoint: _native.Endpoint | None = _native.open_endpoint(
+            context_for(self.device), tuple(map(os.fsencode, listed)), stripe, _ACCESS[mode]
+        )
+
+    def __enter__(self) -> File:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Does not flush. What is under way finishes normally."""
+        self._endpoint = None
+
+    def endpoint_on(self, device: str) -> _native.Endpoint:
+        if self._endpoint is None:
+            raise InvalidArgumentError("the file is closed")
+        if device != self.device:
+            raise InvalidArgumentError(
+                f"the file was opened for {self.device}; open it with device={device!r}"
+            )
+        return self._endpoint
+
+    @property
+    def size(self) -> int:
+        return _native.endpoint_size(self.endpoint_on(self.device))
+
+    def read_into(self, tensor: Any, offset: int = 0) -> None:
+        """Fills a contiguous tensor, in host memory or on the file's device."""
+        self._move(tensor, offset, put=False)
+
+    def write(self, tensor: Any, offset: int = 0) -> None:
+        """Writes a contiguous tensor's bytes, and extends the file if need be."""
+        self._move(tensor, offset, put=True)
+
+    def flush(self) -> None:
+        """Makes what has been written durable."""
+        _native.flush(self.endpoint_on(self.device))
+
+    def _move(self, tensor: Any, offset: int, put: bool) -> None:
+        framework, address, size = _memory_of(tensor, to_write=not put)
+        endpoint = self.endpoint_on(self.device if framework.device == "cpu" else framework.device)
+        report = _native.new_report()
+        remember(report)
+        start = byte_count("offset", offset)
+        if not put:
+            framework.mark_written(tensor)
+        _native.move(endpoint, put, address, start, size, self._via, framework.stream(), report)

@@ -1,0 +1,155 @@
+"""Reading ahead of a kernel, and writing its results behind it."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from array import array
+from typing import Any, NamedTuple
+
+from . import _native
+from ._file import File, byte_count
+from ._framework import open_framework
+from ._model import Entry, Path
+from ._report import remember
+from .errors import InvalidArgumentError, OutOfMemoryError
+
+
+class Chunk(NamedTuple):
+    """Bytes of the file from `offset` on, as uint8. They last until the next chunk is asked for."""
+
+    data: Any
+    offset: int
+
+
+def _destroy(handle: _native.Pipeline, *kept_alive: object) -> None:
+    _native.destroy_pipeline(handle)
+
+
+class Pipeline:
+    """Yields a file chunk by chunk, while the next ones are read and earlier ones written.
+
+    Work on a chunk in place. Kernels that are queued on the current stream need not have ended when
+    the next chunk is asked for: the buffer is left alone until they have.
+
+    Args:
+        source: a path or a `File`, of which `size` bytes from `offset` on are read.
+        output: a path or a `File`, which may be the source. Each chunk is written to it at its own
+            offset when the next is asked for. The file's other bytes stay, and it is not flushed.
+        buffers: how many chunks are held at once, from 2 to 64.
+        device, framework, via: as for `load`. JAX's arrays cannot be changed in place.
+    """
+
+    def __init__(
+        self,
+        source: Path | File,
+        chunk_size: int | str = 64 << 20,
+        buffers: int = 4,
+        device: object = None,
+        framework: str = "torch",
+        *,
+        output: Path | File | None = None,
+        offset: int = 0,
+        size: int | None = None,
+        via: str | None = None,
+    ) -> None:
+        if framework in ("jax", "flax"):
+            raise InvalidArgumentError("JAX's arrays cannot be reused; choose torch or numpy")
+        if not isinstance(buffers, int) or not 2 <= buffers <= 64:
+            raise InvalidArgumentError(f"a pipeline needs 2 to 64 buffers, not {buffers!r}")
+        if device is None and isinstance(source, File) and framework not in ("numpy", "np"):
+            device = source.device
+        self._framework = open_framework(framework, device)
+        on_host = self._framework.device == "cpu"
+        self._device = (
+            source.device if on_host and isinstance(source, File) else self._framework.device
+        )
+        file = self._open(source, "r")
+        self._start = byte_count("offset", offset)
+        size = max(file.size - self._start, 0) if size is None else byte_count("size", size)
+        chunk_size = min(byte_count("chunk_size", chunk_size, 1), max(size, 1))
+        self._buffers, addresses = self._allocate(buffers, chunk_size)
+        self._output = None if output is None else self._open(output, "a").endpoint_on(self._device)
+        self._stream = self._framework.stream()
+        self._report = _native.new_report()
+        self._lock = threading.Lock()
+        self._current: Chunk | None = None
+        self._redirected = False
+        self._handle = _native.create_pipeline(
+            file.endpoint_on(self._device),
+            self._start,
+            size,
+            chunk_size,
+            array("Q", addresses).tobytes(),
+            via,
+            self._stream,
+            self._report,
+        )
+        self._destroy = weakref.finalize(self, _destroy, self._handle, self._buffers, self._report)
+
+    def _open(self, file: Path | File, mode: str) -> File:
+        return file if isinstance(file, File) else File(file, mode, device=self._device)
+
+    def _allocate(self, count: int, size: int) -> tuple[list[Any], list[int]]:
+        try:
+            return self._framework.empty([Entry("", "U8", (size,), size, 0, 0)] * count)
+        except MemoryError:
+            raise OutOfMemoryError(
+                f"{self._framework.device} has no room for {count} buffers of "
+                f"{_native.format_size(size)}; lower chunk_size or buffers"
+            ) from None
+
+    def __enter__(self) -> Pipeline:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        self._close(report_failure=kind is None)
+
+    def __iter__(self) -> Pipeline:
+        return self
+
+    def __next__(self) -> Chunk:
+        with self._lock:
+            if not self._destroy.alive:
+                raise StopIteration
+            if self._framework.stream() != self._stream:
+                raise InvalidArgumentError(
+                    "the current CUDA stream is not the one on which the pipeline was made, so it "
+                    "cannot tell when kernels are done with a chunk"
+                )
+            done, self._current = self._current, None
+            if done and self._output is not None and not self._redirected:
+                _native.write_from_pipeline(self._handle, self._output, done.offset, len(done.data))
+            remember(self._report)
+            index, offset, size = _native.advance_pipeline(self._handle, False)
+            if size > 0:
+                self._framework.mark_written(self._buffers[index])
+                self._current = Chunk(self._buffers[index][:size], self._start + offset)
+                self._redirected = False
+                return self._current
+        self.close()
+        raise StopIteration
+
+    def write(self, file: File, offset: int, size: int | None = None) -> None:
+        """Has the current chunk's first `size` bytes written there, instead of to `output`."""
+        with self._lock:
+            if self._current is None:
+                raise InvalidArgumentError("the pipeline has no current chunk to write")
+            count = len(self._current.data) if size is None else byte_count("size", size)
+            _native.write_from_pipeline(
+                self._handle, file.endpoint_on(self._device), byte_count("offset", offset), count
+            )
+            self._redirected = True
+
+    def close(self) -> None:
+        """Stops reading and waits for the writes. The current chunk does not go to `output`."""
+        self._close(report_failure=True)
+
+    def _close(self, report_failure: bool) -> None:
+        with self._lock:
+            try:
+                if report_failure and self._destroy.alive:
+                    _native.advance_pipeline(self._handle, True)
+            finally:
+                self._destroy()
+                self._buffers, self._current, self._output = [], None, None
