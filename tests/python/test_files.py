@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-
 import warpway
 from warpway.errors import InvalidArgumentError, TruncatedError
 
