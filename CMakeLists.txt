@@ -75,6 +75,19 @@ add_executable(generate-model bench/generate_model.c cli/synthetic.c)
 target_include_directories(generate-model PRIVATE cli)
 target_link_libraries(generate-model PRIVATE warpway)
 
+# The loops that bench/storage.py times.
+add_library(storage-timing MODULE bench/warpway_timing.c cli/ceilings.c cli/common.c cli/io_crew.c
+            cli/json.c cli/noise.c cli/output.c cli/parallel.c cli/residency.c)
+set_target_properties(storage-timing PROPERTIES PREFIX "" C_VISIBILITY_PRESET default)
+target_include_directories(storage-timing PRIVATE cli)
+target_link_libraries(storage-timing PRIVATE warpway PkgConfig::YAJL Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(storage-timing PRIVATE LINKER:-Bsymbolic)
+if(WARPWAY_HAS_CUFILE)
+  target_sources(storage-timing PRIVATE bench/cufile_timing.c)
+  target_include_directories(storage-timing PRIVATE src)
+  target_include_directories(storage-timing SYSTEM PRIVATE ${WARPWAY_CUFILE_INCLUDE} ${WARPWAY_CUDA_INCLUDE})
+endif()
+
 add_subdirectory(examples)
 
 include(cmake/Install.cmake)

@@ -9,7 +9,8 @@ CONFIGURE = cmake -S . --log-level=NOTICE -DWARPWAY_CUFILE_PREFIX=$(CURDIR)/$(BU
 COMPILE = MAKEFLAGS=--no-print-directory cmake --build
 PYTEST = PYTHONPATH=$(CURDIR)/$(BUILD)/python $(VENV)/bin/pytest
 
-.PHONY: all deps demo test test-build test-sanitized lint wheel gpu-kit bench clean
+.PHONY: all deps demo test test-build test-sanitized lint wheel gpu-kit clean
+.PHONY: bench bench-site bench-storage
 
 all: deps
 	$(CONFIGURE) -B $(BUILD)
@@ -61,11 +62,17 @@ wheel: $(VENV)/build-requirements.installed
 gpu-kit: test-build wheel
 	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" tools/make-gpu-kit $(BUILD) $(KIT_PYTHON)
 
-bench: all wheel $(VENV)/test-requirements.installed
+bench-site: all wheel $(VENV)/test-requirements.installed
 	$(VENV)/bin/pip install --quiet --upgrade -r bench/peers.txt
 	$(VENV)/bin/pip install --quiet --no-deps --upgrade --target $(BUILD)/bench-site $(BUILD)/wheel/*.whl
+
+bench: bench-site
 	PYTHONPATH=$(BUILD)/bench-site $(VENV)/bin/python bench/compare.py --programs $(BUILD) \
 		--output $(BUILD)/comparison.json $(BENCH_FLAGS)
+
+bench-storage: bench-site
+	PYTHONPATH=$(BUILD)/bench-site tests/with-udev-record $(VENV)/bin/python bench/storage.py \
+		--programs $(BUILD) --output $(BUILD)/storage.json $(BENCH_FLAGS)
 
 clean:
 	rm -rf $(BUILD)

@@ -129,7 +129,7 @@ def _runai(scenarios: str, **variables: str) -> Setting:
     return Setting("Run:ai Model Streamer", label, load_runai, scenarios, environment)
 
 
-def _kvikio(scenarios: str, threads: int, mebibytes: int, direct: bool) -> Setting:
+def kvikio_setting(scenarios: str, threads: int, mebibytes: int, direct: bool) -> Setting:
     environment = {
         "KVIKIO_COMPAT_MODE": "ON",
         "KVIKIO_NTHREADS": str(threads),
@@ -173,7 +173,7 @@ SETTINGS = [
         CHUNK_BYTESIZE=str(2 << 20),
     ),
     _runai("cached", FS_STRATEGY="io_uring_buffered"),
-    _kvikio("cached tmpfs small", threads=16, mebibytes=2, direct=False),
-    _kvikio(_WARM, threads=16, mebibytes=1, direct=False),
-    _kvikio("cold", threads=32, mebibytes=4, direct=True),
+    kvikio_setting("cached tmpfs small", threads=16, mebibytes=2, direct=False),
+    kvikio_setting(_WARM, threads=16, mebibytes=1, direct=False),
+    kvikio_setting("cold", threads=32, mebibytes=4, direct=True),
 ]

@@ -1,4 +1,4 @@
-"""Times one loader at one setting, in a process of its own."""
+"""Runs a measurement in a process of its own, and times one loader at one setting that way."""
 
 from __future__ import annotations
 
@@ -7,10 +7,15 @@ import hashlib
 import importlib
 import multiprocessing
 import os
+import signal
 import time
+import traceback
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from multiprocessing.connection import Connection
+from typing import TypeVar
 
 import torch
 from loaders import DEVICE, PACKAGES, Setting, Tensors
@@ -19,6 +24,8 @@ MOST_LOADS = 6
 # Slow loaders repeat once only, which keeps a whole comparison to a few minutes.
 REPEAT_SECONDS = 1.5
 DEADLINE_SECONDS = 60
+
+T = TypeVar("T")
 
 # Children start with PyTorch imported, but with CUDA and every loader untouched.
 _processes = multiprocessing.get_context("forkserver")
@@ -81,7 +88,8 @@ def warm(files: list[str]) -> None:
         list(pool.map(read, files))
 
 
-def _time_loads(result: Measurement, setting: Setting, files: list[str], cold: bool) -> None:
+def _time_loads(setting: Setting, files: list[str], cold: bool) -> Iterator[Measurement]:
+    result = Measurement()
     os.environ.update(setting.environment)
     importlib.import_module(PACKAGES[setting.loader][1])
     torch.zeros(1, device=DEVICE)
@@ -98,30 +106,48 @@ def _time_loads(result: Measurement, setting: Setting, files: list[str], cold: b
         result.seconds.append(time.perf_counter() - start)
         result.fingerprints.append(fingerprint_and_spoil(tensors))
         del tensors
+    yield result
 
 
-def _child(sender: Connection, setting: Setting, files: list[str], cold: bool) -> None:
-    # Some loaders print, and standard output is for the table.
+def describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"[:300]
+
+
+def _child(sender: Connection, work: Callable[[], Iterator[object]]) -> None:
+    # Some peers print, and standard output is for the table.
     os.dup2(2, 1)
-    result = Measurement()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
-        _time_loads(result, setting, files, cold)
+        for result in work():
+            sender.send(result)
+        sender.send(None)
     except Exception as error:
-        result.error = f"{type(error).__name__}: {error}"[:300]
-    sender.send(result)
+        traceback.print_exc(limit=-3)
+        sender.send(describe(error))
+
+
+def isolated(work: Callable[[], Iterator[T]], deadline: float) -> Iterator[T | str]:
+    """Yields what `work` yields in a new process, and last, as text, what went wrong if it fails,
+    dies, or takes more than `deadline` seconds over one result."""
+    receiver, sender = _processes.Pipe(duplex=False)
+    child = _processes.Process(target=_child, args=(sender, work))
+    child.start()
+    sender.close()
+    try:
+        while receiver.poll(deadline):
+            if (result := receiver.recv()) is None:
+                return
+            yield result
+            if isinstance(result, str):
+                return
+        yield f"did not finish in {deadline:g} s"
+    except EOFError:
+        yield "its process died"
+    finally:
+        child.kill()
+        child.join(deadline)
 
 
 def measure(setting: Setting, files: list[str], cold: bool) -> Measurement:
-    receiver, sender = _processes.Pipe(duplex=False)
-    child = _processes.Process(target=_child, args=(sender, setting, files, cold))
-    child.start()
-    sender.close()
-    result = Measurement(error=f"did not finish in {DEADLINE_SECONDS} s")
-    try:
-        if receiver.poll(DEADLINE_SECONDS):
-            result = receiver.recv()
-    except EOFError:
-        result.error = "its process died"
-    child.kill()
-    child.join()
-    return result
+    result, *_ = isolated(partial(_time_loads, setting, files, cold), DEADLINE_SECONDS)
+    return Measurement(error=result) if isinstance(result, str) else result

@@ -1,9 +1,10 @@
 #include "ceilings.h"
 
 #include "cli.h"
+#include "noise.h"
+#include "parallel.h"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,12 +17,12 @@ static char *touched_buffer(uint64_t size) {
     char *buffer = aligned_alloc(2 * MIB, size);
     if (buffer) {
         madvise(buffer, size, MADV_HUGEPAGE);
-        memset(buffer, 0x5A, size);
+        noise_fill(buffer, 0, size, 0);
     }
     return buffer;
 }
 
-ww_status ceiling_link(double *rate, ww_context *context) {
+static ww_status time_link(double *rate, ww_context *context, bool to_gpu) {
     const uint64_t size = 256 * MIB;
     *rate = 0;
     char *host = strcmp(ww_context_device(context), "cpu") != 0 ? touched_buffer(size) : NULL;
@@ -36,7 +37,7 @@ ww_status ceiling_link(double *rate, ww_context *context) {
     }
     for (int i = 0; i < 16 && status == WW_OK; i++) {
         double start = seconds_now();
-        status = ww_memory_copy(context, device, host, size);
+        status = ww_memory_copy(context, to_gpu ? device : host, to_gpu ? host : device, size);
         double this_rate = (double)size / (seconds_now() - start);
         *rate = this_rate > *rate ? this_rate : *rate;
     }
@@ -48,70 +49,88 @@ ww_status ceiling_link(double *rate, ww_context *context) {
     return status;
 }
 
+ww_status ceiling_link(double *rate, ww_context *context) {
+    return time_link(rate, context, true);
+}
+
+ww_status ceiling_link_back(double *rate, ww_context *context) {
+    return time_link(rate, context, false);
+}
+
+typedef struct swept_file {
+    int descriptor;
+    uint64_t size;
+} swept_file;
+
 typedef struct sweep {
-    const ww_model *model;
-    int *descriptors;
+    const swept_file *files;
+    size_t count;
+    ww_operation operation;
     char *buffers;
     uint64_t block;
-    atomic_uint next_buffer;
     _Atomic(uint64_t) next_block; /* counted through all the files */
     _Atomic(uint64_t) bytes;
     atomic_bool failed;
 } sweep;
 
-static void *read_blocks(void *argument) {
-    sweep *self = argument;
-    char *buffer = self->buffers + (self->next_buffer++ * self->block);
+static void move_blocks(void *shared, unsigned index) {
+    sweep *self = shared;
+    char *buffer = self->buffers + (index * self->block);
     uint64_t block = self->next_block++;
     uint64_t first = 0;
-    for (size_t shard = 0; shard < ww_model_shard_count(self->model); shard++) {
-        uint64_t end = first + (ww_model_shard(self->model, shard)->bytes / self->block) + 1;
+    for (const swept_file *file = self->files; file < self->files + self->count; file++) {
+        uint64_t end = first + (file->size / self->block) + 1;
         for (; block < end && !self->failed; block = self->next_block++) {
-            ssize_t got = pread(self->descriptors[shard], buffer, self->block,
-                                (off_t)((block - first) * self->block));
-            self->failed |= got < 0;
-            self->bytes += (uint64_t)got;
+            uint64_t at = (block - first) * self->block;
+            uint64_t left = (file->size - at) & ~UINT64_C(4095);
+            ssize_t moved = self->operation == WW_GET
+                                ? pread(file->descriptor, buffer, self->block, (off_t)at)
+                                : pwrite(file->descriptor, buffer,
+                                         left < self->block ? left : self->block, (off_t)at);
+            self->failed |= moved < 0;
+            self->bytes += (uint64_t)moved;
         }
         first = end;
     }
-    return NULL;
 }
 
-static double time_sweep(sweep *self, unsigned readers) {
-    pthread_t threads[128];
-    unsigned started = 0;
+/* Closes the files. */
+static double time_sweep(const swept_file *files, size_t count, ww_operation operation,
+                         unsigned way) {
+    static const struct {
+        unsigned threads;
+        uint64_t block;
+    } ways[CEILING_DISK_WAYS] = {{64, 4 * MIB}, {128, MIB}, {16, 8 * MIB}};
+    sweep self = {.files = files,
+                  .count = count,
+                  .operation = operation,
+                  .buffers = touched_buffer(ways[way].threads * ways[way].block),
+                  .block = ways[way].block};
     double start = seconds_now();
-    while (started < readers && pthread_create(&threads[started], NULL, read_blocks, self) == 0) {
-        started++;
+    bool done = self.buffers && parallel_run(ways[way].threads, move_blocks, &self) && !self.failed;
+    for (size_t i = 0; i < count; i++) {
+        done = done && (operation == WW_GET || fdatasync(files[i].descriptor) == 0);
+        close(files[i].descriptor);
     }
-    while (started > 0) {
-        pthread_join(threads[--started], NULL);
-    }
-    return self->failed ? 0 : (double)self->bytes / (seconds_now() - start);
+    double seconds = seconds_now() - start;
+    free(self.buffers);
+    return done ? (double)self.bytes / seconds : 0;
 }
 
 double ceiling_disk(const ww_model *model, unsigned way) {
-    static const struct {
-        unsigned readers;
-        uint64_t block;
-    } ways[CEILING_DISK_WAYS] = {{64, 4 * MIB}, {128, MIB}, {16, 8 * MIB}};
-    size_t shards = ww_model_shard_count(model);
-    sweep self = {.model = model,
-                  .descriptors = calloc(shards + 1, sizeof(int)),
-                  .buffers = touched_buffer(ways[way].readers * ways[way].block),
-                  .block = ways[way].block};
-    double rate = 0;
-    if (self.descriptors && self.buffers) {
-        for (size_t i = 0; i < shards; i++) {
-            self.descriptors[i] =
-                open(ww_model_shard(model, i)->path, O_RDONLY | O_DIRECT | O_CLOEXEC);
-        }
-        rate = time_sweep(&self, ways[way].readers);
-        for (size_t i = 0; i < shards; i++) {
-            close(self.descriptors[i]);
-        }
+    size_t count = ww_model_shard_count(model);
+    swept_file *files = calloc(count + 1, sizeof *files);
+    for (size_t i = 0; files && i < count; i++) {
+        const ww_shard *shard = ww_model_shard(model, i);
+        files[i] = (swept_file){open(shard->path, O_RDONLY | O_DIRECT | O_CLOEXEC), shard->bytes};
     }
-    free(self.buffers);
-    free(self.descriptors);
+    double rate = files ? time_sweep(files, count, WW_GET, way) : 0;
+    free(files);
     return rate;
+}
+
+double ceiling_file(const char *path, uint64_t size, ww_operation operation, unsigned way) {
+    int access = operation == WW_GET ? O_RDONLY : O_WRONLY;
+    swept_file file = {open(path, access | O_DIRECT | O_CLOEXEC), size};
+    return file.descriptor >= 0 ? time_sweep(&file, 1, operation, way) : 0;
 }

@@ -5,11 +5,16 @@
 
 #include <warpway/warpway.h>
 
-/* Large copies from pinned host memory to the GPU. */
+/* Large copies from pinned host memory to the GPU, and back. */
 ww_status ceiling_link(double *rate, ww_context *context);
+ww_status ceiling_link_back(double *rate, ww_context *context);
 
 /* O_DIRECT reads of all the model's files into a scratch buffer, in one of a few ways. */
 #define CEILING_DISK_WAYS 3
 double ceiling_disk(const ww_model *model, unsigned way);
+
+/* The same for the first `size` bytes of one file. WW_PUT overwrites them with noise, and counts
+ * the flush. */
+double ceiling_file(const char *path, uint64_t size, ww_operation operation, unsigned way);
 
 #endif

@@ -1,0 +1,156 @@
+#include "io_sweep.h"
+
+#include "parallel.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MIB (UINT64_C(1) << 20)
+#define LIST_MOST 16
+
+const char *const operation_names[] = {"read", "write", NULL};
+const char *const pattern_names[] = {"sequential", "random", NULL};
+const char *const issuer_names[] = {"blocking", "batch", "stream", NULL};
+static const char *const vias[] = {"auto", "staged", "mapped", "direct", "cufile"};
+#define VIA_COUNT (sizeof vias / sizeof *vias)
+
+typedef struct list {
+    uint64_t values[LIST_MOST];
+    size_t count;
+} list;
+
+typedef struct lists {
+    list operations;
+    list patterns;
+    list blocks;
+    list threads;
+    list issuers;
+} lists;
+
+static uint64_t clamp(uint64_t value, uint64_t least, uint64_t most) {
+    value = value < most ? value : most;
+    return value > least ? value : least;
+}
+
+static bool holds(const list *self, uint64_t value) {
+    bool found = false;
+    for (size_t i = 0; i < self->count; i++) {
+        found |= self->values[i] == value;
+    }
+    return found;
+}
+
+/* A word is one of `names`, or without them a number from 1 to `most`. */
+static bool parse_word(uint64_t *value, const char *word, const char *const *names, uint64_t most) {
+    if (!names) {
+        return ww_size_parse(value, word) == WW_OK && *value >= 1 && *value <= most;
+    }
+    for (*value = 0; names[*value] && strcmp(names[*value], word) != 0;) {
+        ++*value;
+    }
+    return names[*value] != NULL;
+}
+
+static bool parse_list(list *self, const char *text, const char *const *names, uint64_t most) {
+    for (;; text++) {
+        char word[32];
+        size_t length = strcspn(text, ",");
+        if (length >= sizeof word || self->count == LIST_MOST) {
+            return false;
+        }
+        snprintf(word, sizeof word, "%.*s", (int)length, text);
+        if (!parse_word(&self->values[self->count++], word, names, most)) {
+            return false;
+        }
+        text += length;
+        if (!*text) {
+            return true;
+        }
+    }
+}
+
+static bool parse_lists(lists *self, const arguments *given) {
+    const struct {
+        list *parsed;
+        const char *flag;
+        const char *text;
+        const char *fallback;
+        const char *const *names;
+        uint64_t most;
+        const char *wanted;
+    } flags[] = {
+        {&self->operations, "op", given->operations, "read,write", operation_names, 0,
+         "read or write"},
+        {&self->patterns, "pattern", given->patterns, "sequential,random", pattern_names, 0,
+         "sequential or random"},
+        {&self->blocks, "block", given->blocks, given->size < 16 * MIB ? "4K" : "4K,16M", NULL,
+         given->size, "sizes from 1 up to --size"},
+        {&self->threads, "threads", given->threads, "1,8", NULL, PARALLEL_MOST,
+         "numbers from 1 to 256"},
+        {&self->issuers, "issuer", given->issuers, "blocking,batch,stream", issuer_names, 0,
+         "blocking, batch or stream"},
+    };
+    for (size_t i = 0; i < sizeof flags / sizeof *flags; i++) {
+        const char *text = flags[i].text ? flags[i].text : flags[i].fallback;
+        if (!parse_list(flags[i].parsed, text, flags[i].names, flags[i].most)) {
+            fail(given, EXIT_USAGE, "--%s needs %s, at most %d with commas, not \"%s\"",
+                 flags[i].flag, flags[i].wanted, LIST_MOST, text);
+            return false;
+        }
+    }
+    return true;
+}
+
+/* The defaults leave out the combinations that say least. */
+static bool is_wanted(const io_case *entry, const arguments *given) {
+    return strcmp(given->cache, entry->cold ? "cached" : "cold") != 0 &&
+           (given->patterns || entry->random == (entry->work.block < MIB)) &&
+           (given->threads || entry->work.issuer == ISSUER_BLOCKING || entry->work.threads == 1);
+}
+
+static uint64_t depth_of(const workload *work, const arguments *given) {
+    if (work->issuer == ISSUER_BLOCKING) {
+        return 1;
+    }
+    uint64_t most = work->issuer == ISSUER_BATCH ? 32768 : 64;
+    return given->depth ? given->depth : clamp(256 * MIB / work->block, 2, most);
+}
+
+/* Takes the next digit off a number whose digits index the lists. */
+static uint64_t pick(size_t *number, const list *from) {
+    uint64_t value = from->values[*number % from->count];
+    *number /= from->count;
+    return value;
+}
+
+int sweep_plan(io_sweep *self, const arguments *given) {
+    lists asked = {0};
+    if (!parse_lists(&asked, given)) {
+        return EXIT_USAGE;
+    }
+    size_t via_count = given->via ? 1 : VIA_COUNT;
+    size_t total = 4 * asked.patterns.count * asked.blocks.count * asked.issuers.count *
+                   asked.threads.count * via_count;
+    self->cases = calloc(total, sizeof *self->cases);
+    if (!self->cases) {
+        return fail(given, EXIT_FAILED, "out of memory");
+    }
+    self->memory_size = clamp(2048 * MIB, 1, given->size);
+    for (size_t i = 0; i < total; i++) {
+        size_t number = i / via_count;
+        io_case entry = {.work.via = given->via ? given->via : vias[i % via_count]};
+        entry.work.threads = (unsigned)pick(&number, &asked.threads);
+        entry.work.issuer = (issuer)pick(&number, &asked.issuers);
+        entry.work.block = pick(&number, &asked.blocks);
+        entry.random = pick(&number, &asked.patterns);
+        entry.cold = number % 2;
+        entry.work.operation = (ww_operation)(number / 2);
+        entry.work.depth = depth_of(&entry.work, given);
+        if (holds(&asked.operations, entry.work.operation) && is_wanted(&entry, given)) {
+            self->cases[self->count++] = entry;
+            self->memory_size =
+                clamp(entry.work.threads * entry.work.block, self->memory_size, given->size);
+        }
+    }
+    return EXIT_DONE;
+}

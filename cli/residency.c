@@ -1,0 +1,61 @@
+#include "residency.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define WINDOW (4 << 20)
+
+/* Of the window that starts at `offset`. */
+static uint64_t missing_bytes(int descriptor, uint64_t offset, uint64_t size) {
+    uint64_t page = (uint64_t)getpagesize();
+    uint64_t length = size - offset < WINDOW ? size - offset : WINDOW;
+    void *mapping = mmap(NULL, length, PROT_READ, MAP_SHARED, descriptor, (off_t)offset);
+    if (mapping == MAP_FAILED) {
+        return length;
+    }
+    unsigned char pages[WINDOW / 4096] = {0};
+    mincore(mapping, length, pages);
+    munmap(mapping, length);
+    uint64_t missing = 0;
+    for (uint64_t i = 0; i * page < length; i++) {
+        missing += pages[i] & 1 ? 0 : page;
+    }
+    return missing;
+}
+
+static double missing_share(int descriptor, uint64_t size) {
+    uint64_t missing = 0;
+    for (uint64_t offset = 0; offset < size; offset += WINDOW) {
+        missing += missing_bytes(descriptor, offset, size);
+    }
+    return (double)missing / (double)size;
+}
+
+bool residency_warm(int descriptor, uint64_t size) {
+    static char window[WINDOW];
+    fdatasync(descriptor);
+    bool had_to_read = false;
+    for (uint64_t offset = 0; offset < size; offset += WINDOW) {
+        if (missing_bytes(descriptor, offset, size) > 0) {
+            had_to_read = true;
+            if (pread(descriptor, window, WINDOW, (off_t)offset) <= 0) {
+                return false;
+            }
+        }
+    }
+    return !had_to_read || missing_share(descriptor, size) <= 0.1;
+}
+
+bool residency_evict(int descriptor, uint64_t size) {
+    fdatasync(descriptor);
+    /* Pages that are still being read ahead survive a try. */
+    for (int tries = 0; tries < 10; tries++) {
+        posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED);
+        if (missing_share(descriptor, size) >= 0.9) {
+            return true;
+        }
+        usleep(20000);
+    }
+    return false;
+}
