@@ -1,3 +1,20 @@
-add_executable(example-load-model load_model.c)
-target_link_libraries(example-load-model PRIVATE warpway)
-set_target_properties(example-load-model PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+foreach(name batch checkpoint load_model pipeline read_write stream stripes)
+  string(REPLACE _ - program example-${name})
+  add_executable(${program} ${name}.c)
+  target_link_libraries(${program} PRIVATE warpway)
+  set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endforeach()
+
+if(WARPWAY_HAS_CUDA AND NOT WARPWAY_SANITIZE)
+  set(program ${PROJECT_BINARY_DIR}/example-pipeline-kernel)
+  file(GLOB headers ${PROJECT_SOURCE_DIR}/include/warpway/*.h)
+  add_custom_command(
+    OUTPUT ${program}
+    COMMAND ${WARPWAY_NVCC} -arch=${WARPWAY_CUDA_ARCH} -Wno-deprecated-gpu-targets
+            -I${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR}/pipeline_kernel.cu
+            -L${PROJECT_BINARY_DIR} -lwarpway -Xlinker -rpath=${PROJECT_BINARY_DIR} -o ${program}
+    DEPENDS pipeline_kernel.cu check.h ${headers}
+    VERBATIM)
+  add_custom_target(kernel-example ALL DEPENDS ${program})
+  add_dependencies(kernel-example warpway)
+endif()

@@ -1,0 +1,90 @@
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from files import crc32c
+from safetensors.torch import load_file
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+MIB = 1 << 20
+DATA = random.Random(1).randbytes(2 * MIB + 12345)
+INVERTED = DATA.translate(bytes(range(255, -1, -1)))
+
+
+@pytest.fixture
+def run(folder, command):
+    (folder / "in").write_bytes(DATA)
+
+    def run(name, *arguments, device="auto", status=0):
+        program = [Path(command.path).with_name(f"example-{name}")]
+        if name.endswith(".py"):
+            program = [sys.executable, EXAMPLES / name]
+        done = subprocess.run(
+            [*program, *arguments],
+            cwd=folder,
+            env=os.environ | {"WARPWAY_DEVICE": device},
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert done.returncode == status, done.stderr
+        return done.stderr if status else done.stdout
+
+    return run
+
+
+@pytest.mark.parametrize("name", ["read-write", "stream"])
+def test_copies(run, folder, device, name):
+    assert f"2.11 MB through {device}" in run(name, "in", "out", device=device)
+    assert "exist" in run(name, "out", "in", device=device, status=1)
+    assert (folder / "out").read_bytes() == DATA
+
+
+def test_batch(run, device):
+    lines = run("batch", "in", "300", "9999", "0", "7", device=device).splitlines()
+    said = dict(line.split(": ", 1) for line in lines)
+    assert "ends" in said.pop("block 9999")
+    assert said == {f"block {n}": crc32c(DATA[n * 4096 :][:4096]) for n in (300, 0, 7)}
+
+
+def test_pipeline(run, folder, device):
+    lines = run("pipeline", "in", "out", device=device).splitlines()
+    assert [line.split(":")[0] for line in lines] == ["0", "1048576", "2097152"]
+    assert lines[2].endswith(crc32c(DATA[2 * MIB :]))
+    assert (folder / "out").read_bytes() == DATA
+
+
+@pytest.mark.gpu
+def test_pipeline_with_a_kernel(run, folder, gpu):
+    (folder / "in").write_bytes(DATA * 160)
+    run("pipeline-kernel", "in", "out")
+    assert (folder / "out").read_bytes() == INVERTED * 160
+
+
+def test_pipeline_in_python(run, folder):
+    run("pipeline.py", "in", "out")
+    assert (folder / "out").read_bytes() == INVERTED
+
+
+def test_stripes(run, folder, device):
+    assert run("stripes", "in", "a", "b", device=device) == "2.11 MB in 2 files\n"
+    assert (folder / "a").read_bytes() == DATA[:MIB] + DATA[2 * MIB :]
+    assert (folder / "b").read_bytes() == DATA[MIB : 2 * MIB]
+
+
+def test_checkpoint(run, folder, device):
+    assert run("checkpoint", "c.safetensors", device=device) == f"restored 1 to 6 on {device}\n"
+    assert load_file(folder / "c.safetensors")["weight"].tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
+def test_checkpoint_in_python_resumes(run, folder):
+    lines = (
+        run("checkpoint.py", "c.safetensors") + run("checkpoint.py", "c.safetensors")
+    ).splitlines()
+    assert [line.split(":")[0] for line in lines] == [f"step {n}" for n in range(1, 11)]
+    losses = [float(line.split()[-1]) for line in lines]
+    assert losses == sorted(losses, reverse=True)
+    assert load_file(folder / "c.safetensors")["step"] == 10
