@@ -1,6 +1,8 @@
 /* Checks a transfer's segments and puts them in order. */
 #include "core/transfer.h"
 
+#include "base/trace.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -36,6 +38,7 @@ static ww_status check_apart(const ww_segment *segments, size_t count) {
 }
 
 ww_status ww_admit(ww_transfer *transfer, ww_segment *segments, size_t *count) {
+    WW_TRACE("warpway admit");
     const ww_order *order = transfer->order;
     ww_gpu_allocation known = {0};
     bool on_gpu = order->on_gpu;

@@ -6,10 +6,14 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <linux/magic.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/vfs.h>
 #include <unistd.h>
+
+/* Descriptors that the whole process may spend on twins. */
+static atomic_int twins_left = 4 * WW_FILE_TWINS;
 
 static ww_status open_descriptor(ww_file *file, ww_access access) {
     /* O_NONBLOCK, or a FIFO would wait for a writer for ever. It comes off again, since cuFile
@@ -63,6 +67,9 @@ ww_status ww_file_acquire_for(ww_file **file, const char *path, ww_access access
     opened->writable = access != WW_ACCESS_READ;
     pthread_mutex_init(&opened->lock, NULL);
     pthread_mutex_init(&opened->flush_lock, NULL);
+    for (size_t i = 0; i < WW_COUNT(opened->huge_page_locks); i++) {
+        pthread_mutex_init(&opened->huge_page_locks[i], NULL);
+    }
     ww_status status = open_regular(opened, access);
     if (status != WW_OK) {
         ww_file_release(opened);
@@ -92,6 +99,12 @@ void ww_file_release(ww_file *file) {
     ww_mapping_close(&file->pin);
     ww_file_close_views(file);
     ww_cache_probe_close(file->probe);
+    for (size_t i = 0; i < WW_FILE_TWINS; i++) {
+        if (file->twins[i] > 0) {
+            close(file->twins[i] - 1);
+            twins_left++;
+        }
+    }
     if (file->direct_descriptor >= 0) {
         close(file->direct_descriptor);
     }
@@ -113,14 +126,31 @@ bool ww_file_same_contents(const struct stat *before, const struct stat *after) 
            before->st_mtim.tv_nsec == after->st_mtim.tv_nsec;
 }
 
-int ww_file_move(uint64_t *moved, const ww_file *file, bool write, void *buffer, uint64_t size,
-                 uint64_t offset) {
+/* Every read updates its descriptor in the kernel, and for small reads on many CPUs that takes
+ * longer than the copy. So a file that has many gets a descriptor for each CPU. */
+static int descriptor_for_small_read(ww_file *file) {
+    if (file->small_reads < 4096) {
+        file->small_reads++;
+        return file->descriptor;
+    }
+    atomic_int *twin = &file->twins[(unsigned)sched_getcpu() % WW_FILE_TWINS];
+    int untried = 0;
+    if (*twin == 0 && atomic_compare_exchange_strong(twin, &untried, -1)) {
+        int opened = twins_left-- > 0 ? ww_reopen(file->descriptor, O_RDONLY) : -1;
+        twins_left += opened < 0;
+        *twin = opened < 0 ? -1 : opened + 1;
+    }
+    return *twin > 0 ? *twin - 1 : file->descriptor;
+}
+
+static int move(uint64_t *moved, int descriptor, bool write, void *buffer, uint64_t size,
+                uint64_t offset) {
     *moved = 0;
     while (*moved < size) {
         char *rest = (char *)buffer + *moved;
         off_t at = (off_t)(offset + *moved);
-        ssize_t step = write ? pwrite(file->descriptor, rest, size - *moved, at)
-                             : pread(file->descriptor, rest, size - *moved, at);
+        ssize_t step = write ? pwrite(descriptor, rest, size - *moved, at)
+                             : pread(descriptor, rest, size - *moved, at);
         if (step > 0) {
             *moved += (uint64_t)step;
         } else if (step == 0) {
@@ -133,7 +163,14 @@ int ww_file_move(uint64_t *moved, const ww_file *file, bool write, void *buffer,
 }
 
 int ww_file_read(uint64_t *got, const ww_file *file, void *buffer, uint64_t size, uint64_t offset) {
-    return ww_file_move(got, file, false, buffer, size, offset);
+    return move(got, file->descriptor, false, buffer, size, offset);
+}
+
+int ww_file_move(uint64_t *moved, ww_file *file, bool write, void *buffer, uint64_t size,
+                 uint64_t offset) {
+    int descriptor =
+        !write && size <= 32 * WW_KIB ? descriptor_for_small_read(file) : file->descriptor;
+    return move(moved, descriptor, write, buffer, size, offset);
 }
 
 ww_status ww_file_allocate(const ww_file *file, uint64_t begin, uint64_t end) {

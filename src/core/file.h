@@ -21,6 +21,8 @@ typedef struct ww_mapping {
     uint64_t size;
 } ww_mapping;
 
+#define WW_FILE_TWINS 16
+
 typedef struct ww_view {
     char *start;
     uint64_t size;
@@ -53,7 +55,12 @@ typedef struct ww_file {
     atomic_int direct_descriptor;
     _Atomic(ww_cache_probe *) probe;
     _Atomic(ww_view *) views;
+    atomic_uint small_reads;         /* counted until the file is busy enough for twins */
+    atomic_int twins[WW_FILE_TWINS]; /* further descriptors, plus 1; 0 if not tried, -1 if none */
     atomic_bool pin_outdated; /* by a put, which the file's times may be too coarse to show */
+
+    pthread_mutex_t huge_page_locks[32];
+    atomic_bool no_huge_pages;
 
     /* Each field below is set once, under the lock. */
     pthread_mutex_t lock;
@@ -85,7 +92,7 @@ static inline int64_t ww_file_stamp(const struct stat *state) {
 }
 
 /* Go on until `size` bytes, the end of the file or an error. They return 0 or the errno. */
-int ww_file_move(uint64_t *moved, const ww_file *file, bool write, void *buffer, uint64_t size,
+int ww_file_move(uint64_t *moved, ww_file *file, bool write, void *buffer, uint64_t size,
                  uint64_t offset);
 int ww_file_read(uint64_t *got, const ww_file *file, void *buffer, uint64_t size, uint64_t offset);
 
@@ -109,6 +116,10 @@ void ww_mapping_close(ww_mapping *mapping);
 /* A mapping of the file from its start to at least `end`, which lasts until the file is closed. */
 ww_status ww_file_view(char **start, ww_file *file, uint64_t end);
 void ww_file_close_views(ww_file *file);
+
+/* Before a range of a view of a file in memory is first written: backs it with huge pages if it
+ * can. */
+void ww_file_prefer_huge_pages(ww_file *file, char *view, uint64_t offset, uint64_t size);
 
 /* Faults in the pages of a range of a mapping, and fails like ww_mapping_open. */
 ww_status ww_mapping_populate(char *start, uint64_t size, bool write);

@@ -3,12 +3,17 @@
 #include "core/file.h"
 
 #include "base/numbers.h"
+#include "platform/topology.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 /* Linux 6.1 */
+#endif
 
 static ww_status fail_to_map(void) {
     return ww_fail_native(WW_ERR_UNAVAILABLE, errno, "the file cannot be mapped (%s)",
@@ -32,13 +37,24 @@ ww_status ww_mapping_populate(char *start, uint64_t size, bool write) {
     return WW_OK;
 }
 
+/* On a huge page's boundary, without which the file's huge pages could not be mapped whole. */
+static char *map_aligned(const ww_file *file, uint64_t size) {
+    char *room = ww_pages_reserve(size);
+    int protection = PROT_READ | (file->writable ? PROT_WRITE : 0);
+    char *start = room ? mmap(room, size, protection, MAP_SHARED | MAP_FIXED, file->descriptor, 0)
+                       : MAP_FAILED;
+    if (room && start == MAP_FAILED) {
+        munmap(room, size);
+    }
+    return start;
+}
+
 static ww_status add_view(ww_file *file, ww_view *newest, uint64_t size) {
     ww_view *added = malloc(sizeof *added);
     if (!added) {
         return ww_fail_memory();
     }
-    int protection = PROT_READ | (file->writable ? PROT_WRITE : 0);
-    *added = (ww_view){mmap(NULL, size, protection, MAP_SHARED, file->descriptor, 0), size, newest};
+    *added = (ww_view){map_aligned(file, size), size, newest};
     ww_status status = added->start == MAP_FAILED ? fail_to_map() : WW_OK;
     if (status == WW_OK && atomic_compare_exchange_strong(&file->views, &newest, added)) {
         return WW_OK;
@@ -55,10 +71,28 @@ static ww_status add_view(ww_file *file, ww_view *newest, uint64_t size) {
 ww_status ww_file_view(char **start, ww_file *file, uint64_t end) {
     ww_view *newest = NULL;
     while (!(newest = file->views) || newest->size < end) {
-        WW_TRY(add_view(file, newest, 2 * ww_max(end, 32 * WW_MIB)));
+        WW_TRY(add_view(file, newest, 2 * ww_round_up(end, 32 * WW_MIB)));
     }
     *start = newest->start;
     return WW_OK;
+}
+
+/* tmpfs adds pages to a file one at a time, which holds all writers together to about 4 GB/s.
+ * Asking it to collapse a range that has one page gets 2 MiB in a single step. */
+void ww_file_prefer_huge_pages(ww_file *file, char *view, uint64_t offset, uint64_t size) {
+    for (uint64_t at = ww_round_down(offset, WW_HUGE_PAGE);
+         at < offset + size && !file->no_huge_pages; at += WW_HUGE_PAGE) {
+        pthread_mutex_t *lock =
+            &file->huge_page_locks[at / WW_HUGE_PAGE % WW_COUNT(file->huge_page_locks)];
+        unsigned char present = 0;
+        pthread_mutex_lock(lock);
+        if (mincore(view + at, 1, &present) == 0 && !(present & 1) &&
+            madvise(view + at, 1, MADV_POPULATE_WRITE) == 0 &&
+            madvise(view + at, WW_HUGE_PAGE, MADV_COLLAPSE) != 0 && errno != EAGAIN) {
+            file->no_huge_pages = true;
+        }
+        pthread_mutex_unlock(lock);
+    }
 }
 
 void ww_file_close_views(ww_file *file) {

@@ -1,4 +1,5 @@
 /* Turns sorted segments into chunks, and routes them. */
+#include "base/trace.h"
 #include "core/route.h"
 #include "core/transfer.h"
 #include "paths/paths.h"
@@ -116,6 +117,7 @@ static ww_status allow_partial_page(planner *plan, ww_path path, uint64_t end) {
 static ww_status queue_range(planner *plan, ww_path path, uint64_t begin, uint64_t end) {
     uint64_t window = ww_paths[path]->window(plan->transfer);
     uint64_t page = plan->transfer->put ? ww_path_block(path) : 0;
+    uint64_t dense_begin = ww_round_up(begin, WW_HUGE_PAGE);
     /* Writes that lengthen a file run one at a time. This also finds a full disk early. */
     if (page && end >= ww_max(begin, plan->file_size) + WW_MIB && !plan->transfer->order->dry) {
         ww_status status = ww_file_allocate(plan->file, ww_max(begin, plan->file_size), end);
@@ -135,7 +137,9 @@ static ww_status queue_range(planner *plan, ww_path path, uint64_t begin, uint64
                           .count = (uint32_t)(last + 1 - plan->next),
                           .offset = begin,
                           .size = (uint32_t)(limit - begin),
-                          .pinned = plan->facts.pinned};
+                          .pinned = plan->facts.pinned,
+                          .dense =
+                              begin >= dense_begin && limit <= ww_round_down(end, WW_HUGE_PAGE)};
         WW_TRY(WW_APPEND(plan->transfer->queues[partial ? WW_PATH_STAGED : path].chunks, chunk));
         plan->next = limit == end_of(last) ? last + 1 : last;
         begin = limit;
@@ -207,6 +211,7 @@ static ww_status plan_file(ww_transfer *transfer, const ww_segment *segments, si
 
 ww_status ww_plan(ww_transfer *transfer, const ww_segment *segments, size_t count, uint64_t begin,
                   uint64_t end) {
+    WW_TRACE("warpway plan");
     for (size_t first = 0, next = 0; first < count; first = next) {
         while (next < count && segments[next].file == segments[first].file) {
             next++;

@@ -33,6 +33,7 @@ typedef struct ww_chunk {
     uint32_t count;
     uint32_t place; /* of its first byte, in its parcel's slot */
     bool pinned;    /* the file's pin may serve it */
+    bool dense;     /* the transfer covers all of the huge pages that it touches */
     bool done;
 } ww_chunk;
 

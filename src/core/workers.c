@@ -7,8 +7,6 @@
 void ww_workers_init(ww_workers *workers, unsigned limit, const cpu_set_t *cpus) {
     *workers = (ww_workers){.limit = limit, .cpus = *cpus};
     pthread_mutex_init(&workers->lock, NULL);
-    pthread_cond_init(&workers->job_listed, NULL);
-    pthread_cond_init(&workers->job_ended, NULL);
     TAILQ_INIT(&workers->jobs);
 }
 
@@ -41,12 +39,17 @@ static void *work(void *argument) {
     ww_workers *workers = argument;
     pthread_setaffinity_np(pthread_self(), sizeof workers->cpus, &workers->cpus);
     pthread_mutex_lock(&workers->lock);
-    while (!workers->closing) {
+    for (bool just_worked = false; !workers->closing;) {
         ww_job *job = neediest(workers);
         if (!job) {
-            pthread_cond_wait(&workers->job_listed, &workers->lock);
+            /* Only once, or every small job would keep all the workers awake. */
+            if (!just_worked || !ww_bell_linger(&workers->job_listed, &workers->lock)) {
+                ww_bell_sleep(&workers->job_listed, &workers->lock);
+            }
+            just_worked = false;
             continue;
         }
+        just_worked = true;
         job->running++;
         workers->busy++;
         review_fairness(workers);
@@ -60,10 +63,10 @@ static void *work(void *argument) {
         } else if (job->listed) {
             TAILQ_REMOVE(&workers->jobs, job, link);
             TAILQ_INSERT_TAIL(&workers->jobs, job, link);
-            pthread_cond_signal(&workers->job_listed);
+            ww_bell_ring(&workers->job_listed, 1);
         }
         if (!job->listed && job->running == 0) {
-            pthread_cond_broadcast(&workers->job_ended);
+            ww_bell_ring_all(&workers->job_ended);
         }
     }
     pthread_mutex_unlock(&workers->lock);
@@ -95,9 +98,7 @@ ww_status ww_workers_submit(ww_workers *workers, ww_job *job) {
     if (hopeless) {
         unlist(workers, job);
     }
-    for (unsigned i = 0; i < job->limit; i++) {
-        pthread_cond_signal(&workers->job_listed);
-    }
+    ww_bell_ring(&workers->job_listed, job->limit);
     pthread_mutex_unlock(&workers->lock);
     return hopeless ? ww_error_last()->status : WW_OK;
 }
@@ -110,7 +111,7 @@ bool ww_workers_wait(ww_workers *workers, ww_job *job, bool withdraw) {
     double deadline = ww_now() + WW_NAP_SECONDS;
     bool in_time = true;
     while ((job->listed || job->running > 0) && in_time) {
-        in_time = ww_nap(&workers->job_ended, &workers->lock) && ww_now() < deadline;
+        in_time = ww_bell_nap(&workers->job_ended, &workers->lock, deadline) && ww_now() < deadline;
     }
     bool ended = !job->listed && job->running == 0;
     pthread_mutex_unlock(&workers->lock);
@@ -146,12 +147,10 @@ void ww_workers_for_each(ww_workers *workers, size_t count, void (*step)(void *,
 void ww_workers_close(ww_workers *workers) {
     pthread_mutex_lock(&workers->lock);
     workers->closing = true;
-    pthread_cond_broadcast(&workers->job_listed);
+    ww_bell_ring_all(&workers->job_listed);
     pthread_mutex_unlock(&workers->lock);
     for (unsigned i = 0; i < workers->started; i++) {
         pthread_join(workers->threads[i], NULL);
     }
-    pthread_cond_destroy(&workers->job_ended);
-    pthread_cond_destroy(&workers->job_listed);
     pthread_mutex_destroy(&workers->lock);
 }

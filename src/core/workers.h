@@ -2,6 +2,7 @@
 #ifndef WW_CORE_WORKERS_H
 #define WW_CORE_WORKERS_H
 
+#include "base/bell.h"
 #include "base/error.h"
 #include "platform/topology.h"
 
@@ -21,8 +22,8 @@ typedef struct ww_job {
 
 typedef struct ww_workers {
     pthread_mutex_t lock;
-    pthread_cond_t job_listed;
-    pthread_cond_t job_ended;
+    ww_bell job_listed;
+    ww_bell job_ended;
     TAILQ_HEAD(, ww_job) jobs;
     atomic_bool unfair;
     bool closing;

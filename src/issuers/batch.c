@@ -1,6 +1,6 @@
 /* A batch queues its requests by kind. A few runners take them off in rounds, so that one round is
  * planned while others move, and small submissions join up by themselves. */
-#include "base/clock.h"
+#include "base/bell.h"
 #include "base/thread.h"
 #include "base/trace.h"
 #include "issuers/round.h"
@@ -30,8 +30,8 @@ struct ww_batch {
     size_t runners_started;
 
     pthread_mutex_t lock; /* for all below */
-    pthread_cond_t queued;
-    pthread_cond_t completed;
+    ww_bell queued;
+    ww_bell completed;
     item_queue waiting[KINDS];
     item_queue done;
     size_t done_count;
@@ -81,16 +81,20 @@ static void *run_rounds(void *argument) {
     options.report = options.report ? &self->report : NULL;
     options.progress = NULL;
     pthread_mutex_lock(&batch->lock);
-    while (!batch->closing) {
+    for (bool just_worked = false; !batch->closing;) {
         item_queue *queue = longest_waiting(batch);
         if (!queue) {
-            pthread_cond_wait(&batch->queued, &batch->lock);
+            if (!just_worked || !ww_bell_linger(&batch->queued, &batch->lock)) {
+                ww_bell_sleep(&batch->queued, &batch->lock);
+            }
+            just_worked = false;
             continue;
         }
         size_t count = take_round(self, queue);
+        just_worked = true;
         self->canceled = false;
         if (longest_waiting(batch)) {
-            pthread_cond_signal(&batch->queued);
+            ww_bell_ring(&batch->queued, 1);
         }
         pthread_mutex_unlock(&batch->lock);
         ww_round_run(batch->context, self->items, count, &options, &self->canceled);
@@ -99,7 +103,7 @@ static void *run_rounds(void *argument) {
             complete(batch, self->items[i]);
         }
         ww_report_move(&batch->report, &self->report);
-        pthread_cond_signal(&batch->completed);
+        ww_bell_ring(&batch->completed, 1);
     }
     pthread_mutex_unlock(&batch->lock);
     return NULL;
@@ -115,8 +119,6 @@ ww_status ww_batch_create(ww_batch **batch, ww_context *context, const ww_io_opt
     }
     created->context = context;
     pthread_mutex_init(&created->lock, NULL);
-    pthread_cond_init(&created->queued, NULL);
-    pthread_cond_init(&created->completed, NULL);
     STAILQ_INIT(&created->done);
     for (size_t kind = 0; kind < KINDS; kind++) {
         STAILQ_INIT(&created->waiting[kind]);
@@ -208,7 +210,7 @@ ww_status ww_batch_submit(ww_batch *batch, const ww_request *requests, size_t co
         STAILQ_CONCAT(&batch->waiting[kind], &kinds[kind]);
     }
     batch->in_flight += count;
-    pthread_cond_signal(&batch->queued);
+    ww_bell_ring(&batch->queued, 1);
     pthread_mutex_unlock(&batch->lock);
     return WW_OK; // NOLINT(clang-analyzer-unix.Malloc): its items are queued
 }
@@ -258,7 +260,7 @@ ww_status ww_batch_wait(ww_completion *completions, size_t *count, ww_batch *bat
     double deadline = ww_deadline(seconds);
     pthread_mutex_lock(&batch->lock);
     while (batch->done_count < least && batch->in_flight > 0 && ww_now() < deadline) {
-        ww_nap_until(&batch->completed, &batch->lock, deadline);
+        ww_bell_nap(&batch->completed, &batch->lock, deadline);
     }
     while (*count < most && batch->done_count > 0) {
         completions[(*count)++] = collect(batch);
@@ -282,7 +284,7 @@ ww_status ww_batch_cancel(ww_batch *batch) {
     for (size_t i = 0; i < RUNNERS; i++) {
         batch->runners[i].canceled = true;
     }
-    pthread_cond_signal(&batch->completed);
+    ww_bell_ring(&batch->completed, 1);
     pthread_mutex_unlock(&batch->lock);
     return WW_OK;
 }
@@ -294,7 +296,7 @@ void ww_batch_destroy(ww_batch *batch) {
     }
     pthread_mutex_lock(&batch->lock);
     batch->closing = true;
-    pthread_cond_broadcast(&batch->queued);
+    ww_bell_ring_all(&batch->queued);
     pthread_mutex_unlock(&batch->lock);
     for (size_t i = 0; i < batch->runners_started; i++) {
         pthread_join(batch->runners[i].thread, NULL);
@@ -305,8 +307,6 @@ void ww_batch_destroy(ww_batch *batch) {
     }
     release_spent(batch);
     free_spent(batch);
-    pthread_cond_destroy(&batch->completed);
-    pthread_cond_destroy(&batch->queued);
     pthread_mutex_destroy(&batch->lock);
     free(batch);
 }

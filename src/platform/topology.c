@@ -102,10 +102,9 @@ ww_placement ww_placement_find(const char *root, const cpu_set_t *allowed,
     return placement;
 }
 
-void *ww_pages_alloc(size_t size, int numa_node) {
+static char *map_aligned(size_t size, int protection) {
     size = ww_round_up(size, (uint64_t)getpagesize());
-    char *padded =
-        mmap(NULL, size + WW_HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *padded = mmap(NULL, size + WW_HUGE_PAGE, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (padded == MAP_FAILED) {
         return NULL;
     }
@@ -115,7 +114,18 @@ void *ww_pages_alloc(size_t size, int numa_node) {
         munmap(padded, lead);
     }
     munmap(memory + size, WW_HUGE_PAGE - lead);
+    return memory;
+}
 
+void *ww_pages_reserve(size_t size) {
+    return map_aligned(size, PROT_NONE);
+}
+
+void *ww_pages_alloc(size_t size, int numa_node) {
+    char *memory = map_aligned(size, PROT_READ | PROT_WRITE);
+    if (!memory) {
+        return NULL;
+    }
     /* Both are hints: a container may refuse them, and the memory works all the same. */
     madvise(memory, size, MADV_HUGEPAGE);
     unsigned long nodes[16] = {0};

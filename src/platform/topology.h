@@ -24,4 +24,7 @@ uint64_t ww_host_capacity(const char *root);
  * Returns NULL with errno set. Release it with munmap. */
 void *ww_pages_alloc(size_t size, int numa_node);
 
+/* Likewise, but only addresses, to map something else over. */
+void *ww_pages_reserve(size_t size);
+
 #endif
