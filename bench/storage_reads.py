@@ -44,12 +44,12 @@ class Way(NamedTuple):
     direct: bool = False
 
 
-# cuFile reads its settings once, so each set of them gets a process. A hang loses the ways that
-# follow it, so the boldest come last.
+# cuFile reads its settings once, so each set of them gets a process. In compat mode it hangs with
+# more than 128 entries of batches in flight.
 CUFILE_SETTINGS = {
     "defaults": {},
     "16 I/O threads": {
-        "properties": {"allow_compat_mode": True, "io_batchsize": 256},
+        "properties": {"allow_compat_mode": True},
         "execution": {"max_io_threads": 16, "max_io_queue_depth": 256, "parallel_io": True},
     },
 }
@@ -59,18 +59,16 @@ CUFILE_SMALL = {
         Way(16, SMALL),
         Way(1, SMALL, 128, direct=True),
         Way(4, SMALL, 32),
-        Way(4, SMALL, 128),
     ],
     "16 I/O threads": [
         Way(1, SMALL, 128),
         Way(4, SMALL, 32),
-        Way(1, SMALL, 256),
-        Way(4, SMALL, 128, direct=True),
-        Way(16, SMALL, 64),
+        Way(8, SMALL, 16),
     ],
 }
 CUFILE_LARGE = {
     "defaults": [
+        Way(1, 16 * MIB),
         Way(16, MIB),
         Way(16, 4 * MIB),
         Way(16, 16 * MIB),
@@ -80,7 +78,7 @@ CUFILE_LARGE = {
     ],
     "16 I/O threads": [Way(4, 16 * MIB)],
 }
-KVIKIO_THREADS_AND_MIB = [(16, 2), (16, 1), (16, 4), (8, 2)]
+KVIKIO_THREADS_AND_MIB = [(16, 2), (16, 1), (16, 4), (16, 8), (8, 4)]
 
 
 def write_file(setup: Setup) -> Iterator[Row]:
