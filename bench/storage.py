@@ -184,7 +184,7 @@ def parse_options() -> argparse.Namespace:
     add("--device", choices=["cuda", "cpu"], help="default: the GPU if there is one")
     add("--size", type=_size, default="4GB", help="cached, or on tmpfs (%(default)s)")
     add("--disk-size", type=_size, default="2GB", help="durable and async saves (%(default)s)")
-    add("--chunk-size", type=_size, default="64M", help="of the pipeline (%(default)s)")
+    add("--chunk-size", type=_size, default="128M", help="of the pipeline (%(default)s)")
     add("--patience", type=float, default=1, help="scales the time for repeats (%(default)s)")
     add("--disk", type=Path, default="/var/tmp", help="a folder on a disk (%(default)s)")
     add("--tmpfs", type=Path, default="/dev/shm", help="a folder on tmpfs (%(default)s)")

@@ -6,7 +6,7 @@
 
 typedef struct ww_pipeline_options {
     size_t size;
-    uint64_t chunk_size;   /* default 64 MiB */
+    uint64_t chunk_size;   /* default 128 MiB */
     uint64_t buffer_count; /* 2 to 64; default 4 */
     /* `buffer_count` buffers of `chunk_size` bytes. By default the pipeline allocates its own, on
      * the context's device. */

@@ -43,7 +43,7 @@ class Pipeline:
     def __init__(
         self,
         source: Path | File,
-        chunk_size: int | str = 64 << 20,
+        chunk_size: int | str = 128 << 20,
         buffers: int = 4,
         device: object = None,
         framework: str = "torch",

@@ -181,6 +181,13 @@ ww_slot *ww_staging_take_spare(ww_staging *staging, uint64_t job_bytes) {
     return slot;
 }
 
+bool ww_staging_is_ample(ww_staging *staging) {
+    pthread_mutex_lock(&staging->lock);
+    bool ample = staging->wanted + (3 * staging->reserve) < staging->limit;
+    pthread_mutex_unlock(&staging->lock);
+    return ample;
+}
+
 ww_status ww_staging_add_device(ww_staging *staging, ww_slot *slot) {
     if (!slot->device) {
         WW_TRY(ww_gpu_alloc(&slot->device, staging->chunk_size));

@@ -64,6 +64,9 @@ ww_status ww_staging_take(ww_slot **slot, ww_staging *staging, uint64_t job_byte
  * is none to spare. */
 ww_slot *ww_staging_take_spare(ww_staging *staging, uint64_t job_bytes);
 
+/* Whether every worker could still get two more slots, beside the reserve. */
+bool ww_staging_is_ample(ww_staging *staging);
+
 ww_status ww_staging_add_device(ww_staging *staging, ww_slot *slot);
 
 /* `slot` may be NULL. */

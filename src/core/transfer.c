@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/trace.h"
 #include "paths/cufile.h"
+#include "paths/lane.h"
 #include "paths/paths.h"
 
 #include <stdlib.h>
@@ -112,8 +113,9 @@ static void run_queues(ww_transfer *transfer) {
             break;
         }
         uint64_t useful = ww_min(ww_paths[path]->workers(transfer), queue->parcels.count);
-        queue->job =
-            (ww_job){.run = run_job, .limit = (unsigned)ww_min(useful, context->settings.threads)};
+        queue->job = (ww_job){.run = run_job,
+                              .series = transfer->order->series,
+                              .limit = (unsigned)ww_min(useful, context->settings.threads)};
         /* Waking a worker takes longer than a small transfer does. */
         if (transfer->total <= 512 * WW_KIB && queue->parcels.count <= 3) {
             take_turn(queue, false);
@@ -127,6 +129,9 @@ static void run_queues(ww_transfer *transfer) {
         if (submitted[path]) {
             supervise(transfer, &transfer->queues[path].job);
         }
+    }
+    if (ww_lanes_close_parked(transfer) != WW_OK) {
+        stop(transfer);
     }
 }
 

@@ -24,6 +24,7 @@ typedef struct ww_order {
     /* Makes the GPU's copies. No CUDA call may then be made. */
     ww_courier *courier;
     const atomic_bool *canceled;
+    const void *series; /* as for a job */
 } ww_order;
 
 typedef struct ww_chunk {
@@ -74,6 +75,7 @@ struct ww_transfer {
     _Atomic(uint64_t) bytes[WW_PATH_COUNT];
     atomic_bool stopped;
     double last_progress_call;
+    _Atomic(struct ww_parked_lane *) parked;
 
     pthread_mutex_t lock; /* for the two below */
     ww_error error;

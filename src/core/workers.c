@@ -15,7 +15,8 @@ static ww_job *neediest(const ww_workers *workers) {
     ww_job *best = NULL;
     ww_job *job = NULL;
     TAILQ_FOREACH(job, &workers->jobs, link) {
-        if (job->running < job->limit && (!best || job->running < best->running)) {
+        bool behind = best && job->series && job->series == best->series;
+        if (job->running < job->limit && !behind && (!best || job->running < best->running)) {
             best = job;
         }
     }
@@ -31,6 +32,7 @@ static void unlist(ww_workers *workers, ww_job *job) {
     if (job->listed) {
         TAILQ_REMOVE(&workers->jobs, job, link);
         job->listed = false;
+        workers->listed--;
         review_fairness(workers);
     }
 }
@@ -86,6 +88,7 @@ ww_status ww_workers_submit(ww_workers *workers, ww_job *job) {
     pthread_mutex_lock(&workers->lock);
     job->running = 0;
     job->listed = true;
+    workers->listed++;
     TAILQ_INSERT_TAIL(&workers->jobs, job, link);
     review_fairness(workers);
     ww_status status = WW_OK;

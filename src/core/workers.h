@@ -14,6 +14,8 @@ typedef struct ww_job {
     /* Runs on up to `limit` workers at once. Returns true if it gave way with work still left. */
     bool (*run)(struct ww_job *job);
     unsigned limit;
+    /* Jobs with the same one, unless it is NULL, are served in order rather than side by side. */
+    const void *series;
 
     unsigned running;
     bool listed; /* more workers may still join */
@@ -26,6 +28,7 @@ typedef struct ww_workers {
     ww_bell job_ended;
     TAILQ_HEAD(, ww_job) jobs;
     atomic_bool unfair;
+    atomic_uint listed;
     bool closing;
     cpu_set_t cpus;
     unsigned limit;
@@ -47,6 +50,10 @@ bool ww_workers_wait(ww_workers *workers, ww_job *job, bool withdraw);
 /* Calls `step` for each index below `count`, on this thread and on workers that are free. */
 void ww_workers_for_each(ww_workers *workers, size_t count,
                          void (*step)(void *argument, size_t index), void *argument);
+
+static inline bool ww_workers_have_several_jobs(const ww_workers *workers) {
+    return workers->listed > 1;
+}
 
 /* Whether some job has no worker. Jobs that have had a turn should then give way. */
 static inline bool ww_workers_wanted(const ww_workers *workers) {

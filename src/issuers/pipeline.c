@@ -11,8 +11,8 @@
 #include <warpway/pipeline.h>
 
 #define MOST_BUFFERS 64
-/* A second read fills the gaps as the first starts and ends. More would only delay the first. */
-#define READS_AT_ONCE 2
+/* The workers serve them in order. The others are planned, so that workers never wait for that. */
+#define READS_AT_ONCE 3
 
 typedef struct buffer {
     ww_pipeline *pipeline;
@@ -86,6 +86,7 @@ static ww_status move(buffer *self, ww_operation operation, const ww_store *stor
                                      .options = &options,
                                      .admitted = true,
                                      .on_gpu = self->on_gpu,
+                                     .series = operation == WW_GET ? pipeline : NULL,
                                      .canceled = operation == WW_GET ? &pipeline->stopping : NULL});
     }
     free(segments.items);
@@ -217,7 +218,7 @@ ww_status ww_pipeline_create(ww_pipeline **pipeline, ww_context *context, ww_add
                        "a pipeline that is given buffers needs their count and size");
     }
     uint64_t chunk_size =
-        given.chunk_size ? given.chunk_size : ww_max(ww_min(size, 64 * WW_MIB), 1);
+        given.chunk_size ? given.chunk_size : ww_max(ww_min(size, 128 * WW_MIB), 1);
     uint64_t count = given.buffer_count ? given.buffer_count : 4;
     if (count < 2 || count > MOST_BUFFERS || chunk_size > INT64_MAX / MOST_BUFFERS) {
         return ww_fail(WW_ERR_INVALID,

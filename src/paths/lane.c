@@ -1,5 +1,6 @@
 #include "paths/lane.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* Up to this many small pieces are copied too, which needs no free multiprocessor. */
@@ -183,6 +184,38 @@ static ww_status next_lane(ww_lane **lane, ww_transfer *transfer, ww_lane lanes[
     return ww_lane_settle(transfer, *lane);
 }
 
+typedef struct ww_parked_lane {
+    ww_lane lane;
+    struct ww_parked_lane *next;
+} ww_parked_lane;
+
+/* A worker that has another transfer to go to leaves its last copy for the caller to wait for.
+ * Otherwise all the workers would idle at the end of each. */
+static ww_status park(ww_turn *turn, ww_lane *lane) {
+    ww_transfer *transfer = turn->transfer;
+    WW_TRY(ww_lane_send_held(transfer, lane));
+    bool wanted =
+        lane->parcel && turn->may_give_way && !turn->gave_way &&
+        (transfer->order->series || ww_workers_have_several_jobs(&transfer->crew->workers)) &&
+        ww_staging_is_ample(&transfer->crew->staging);
+    ww_parked_lane *parked = wanted ? malloc(sizeof *parked) : NULL;
+    if (parked) {
+        parked->lane = *lane;
+        parked->next = atomic_exchange(&transfer->parked, parked);
+        *lane = (ww_lane){0};
+    }
+    return WW_OK;
+}
+
+ww_status ww_lanes_close_parked(ww_transfer *transfer) {
+    ww_status status = WW_OK;
+    for (ww_parked_lane *parked = NULL; (parked = transfer->parked); free(parked)) {
+        transfer->parked = parked->next;
+        status = ww_lanes_close(transfer, &parked->lane, 1, status);
+    }
+    return status;
+}
+
 ww_status ww_lanes_run(ww_turn *turn, ww_carry_fn *carry) {
     ww_lane lanes[2] = {{.path = turn->queue->path}, {.path = turn->queue->path}};
     ww_lane *lane = lanes;
@@ -192,6 +225,9 @@ ww_status ww_lanes_run(ww_turn *turn, ww_carry_fn *carry) {
         if (status == WW_OK) {
             status = carry(turn->transfer, lane, &lanes[lane == lanes], parcel);
         }
+    }
+    if (status == WW_OK) {
+        status = park(turn, lane);
     }
     return ww_lanes_close(turn->transfer, lanes, WW_COUNT(lanes), status);
 }

@@ -45,6 +45,9 @@ ww_status ww_lane_settle(ww_transfer *transfer, ww_lane *lane);
 /* Settles the lanes and returns their slots. An earlier failure, `status`, stands. */
 ww_status ww_lanes_close(ww_transfer *transfer, ww_lane *lanes, size_t count, ww_status status);
 
+/* Closes the lanes that workers have left behind, once they have all gone. */
+ww_status ww_lanes_close_parked(ww_transfer *transfer);
+
 /* Gives a lane that has no slot its thread's first. */
 ww_status ww_lane_take_slot(ww_transfer *transfer, ww_lane *lane);
 
