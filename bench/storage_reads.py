@@ -27,6 +27,7 @@ from storage_base import (
     paths_taken,
     timed,
 )
+from torch.cuda import jiterator
 
 SMALL = 4096
 SAMPLE_SECONDS = 0.15
@@ -211,18 +212,31 @@ def kvikio(threads: int, mebibytes: int, setup: Setup) -> Iterator[Row]:
         yield track.run("KvikIO", setting.label, lambda _: file.pread(target).get(), setup.size)
 
 
-class PipelineRace:
-    """The kernel multiplies a chunk in place `passes` times, and keeps the last product."""
+MULTIPLY = f"""
+template <typename T> T multiply(T word, T passes) {{
+    unsigned long long product = word;
+    for (int pass = 0; pass < passes; pass++) product *= {ODD % (1 << 64)}ull;
+    return product;
+}}"""
 
-    def __init__(self, setup: Setup) -> None:
-        self.setup = setup
-        self.track = Track(setup)
+
+class PipelineRace:
+    """A chunk is multiplied `passes` times, by one kernel or by a launch for each pass."""
+
+    def __init__(self, track: Track, fused: bool) -> None:
+        self.setup = track.setup
+        self.track = track
         self.passes = 1
+        self.fused = jiterator._create_jit_fn(MULTIPLY, passes=1) if fused else None
 
     def kernel(self, words: torch.Tensor, offset: int) -> None:
+        result = self.track.buffer[offset // 8 : offset // 8 + len(words)]
+        if self.fused:
+            result.copy_(self.fused(words, passes=self.passes))
+            return
         for _ in range(self.passes - 1):
             words.mul_(ODD)
-        torch.mul(words, ODD, out=self.track.buffer[offset // 8 : offset // 8 + len(words)])
+        torch.mul(words, ODD, out=result)
 
     def sample(self, work: Callable[[], object], passes: int) -> Sample:
         self.track.buffer.zero_()
@@ -261,16 +275,24 @@ class PipelineRace:
         return self.sample(work, self.passes)._replace(note=paths_taken())
 
 
-def pipeline(setup: Setup) -> Iterator[Row]:
-    race = PipelineRace(setup)
-    race.track.warm()
+def _race(track: Track, fused: bool, suffix: str) -> Iterator[Row]:
+    race, setup = PipelineRace(track, fused), track.setup
+    track.warm()
     read_rate = sorted(race.read_alone().bytes_per_second for _ in range(5))[2]
-    for _ in range(5):
+    race.kernel_alone()
+    for _ in range(8):
         race.passes = max(1, round(race.passes * race.kernel_alone().bytes_per_second / read_rate))
     chunks = f"chunks of {setup.chunk_size / MIB:g} MiB"
     yield from interleave(
-        5 * setup.patience,
-        Contestant("read alone", "one read of the whole file", race.read_alone, most=11),
-        Contestant("kernel alone", chunks, race.kernel_alone, most=11),
-        Contestant("Warpway", f"pipeline of both, {chunks}", race.both, most=11),
+        4 * setup.patience,
+        Contestant(f"read alone{suffix}", "one read of the whole file", race.read_alone, most=11),
+        Contestant(f"kernel alone{suffix}", chunks, race.kernel_alone, most=11),
+        Contestant(f"Warpway{suffix}", f"pipeline of both, {chunks}", race.both, most=11),
     )
+
+
+def pipeline(setup: Setup) -> Iterator[Row]:
+    track = Track(setup)
+    yield from _race(track, setup.device != "cpu", "")
+    if setup.device != "cpu":
+        yield from _race(track, False, ", many launches")

@@ -72,7 +72,8 @@ def test_safetensors_reads_every_dtype(folder, device):
 def test_any_strides_ties_and_devices(folder, device, monkeypatch, window):
     monkeypatch.setattr(_draft, "WINDOW_BYTES", window)
     tensors = awkward_tensors(device)
-    expected = plain(tensors)
+    # From the host, since PyTorch's own copy off a GPU can drop a negation.
+    expected = plain(awkward_tensors("cpu"))
     warpway.save(tensors, folder / "m")
     pending = warpway.save_async(tensors, folder / "n")
     tensors["base"].zero_()
