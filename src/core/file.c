@@ -15,32 +15,35 @@
 /* Descriptors that the whole process may spend on twins. */
 static atomic_int twins_left = 4 * WW_FILE_TWINS;
 
-static ww_status open_descriptor(ww_file *file, ww_access access) {
+static void open_descriptor(ww_file *file, ww_access access) {
     /* O_NONBLOCK, or a FIFO would wait for a writer for ever. It comes off again, since cuFile
      * refuses it. */
     int flags = (file->writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
     bool may_create = access >= WW_ACCESS_CREATE;
     file->descriptor = open(file->path, flags | (may_create ? O_CREAT | O_EXCL : 0), 0666);
     file->created = may_create && file->descriptor >= 0;
+    file->name_unflushed = may_create;
     if (file->descriptor < 0 && errno == EEXIST && access == WW_ACCESS_CREATE) {
         file->descriptor = open(file->path, flags | O_CREAT, 0666);
     }
-    if (file->descriptor < 0) {
-        return ww_fail_system(errno, file->path, may_create ? "create" : "open");
-    }
-    if (file->writable) {
-        /* Now, since the working directory may change. */
-        char *resolved = realpath(file->path, NULL);
-        file->folder = resolved ? strdup(dirname(resolved)) : NULL;
-        free(resolved);
-        file->name_unflushed = may_create;
-    }
-    return may_create && !file->folder ? ww_fail_system(errno, file->path, "find its folder")
-                                       : WW_OK;
+}
+
+/* Now, since the working directory may change. */
+static ww_status find_folder(ww_file *file) {
+    char *resolved = realpath(file->path, NULL);
+    file->folder = resolved ? strdup(dirname(resolved)) : NULL;
+    free(resolved);
+    return file->name_unflushed && !file->folder
+               ? ww_fail_system(errno, file->path, "find its folder")
+               : WW_OK;
 }
 
 static ww_status open_regular(ww_file *file, ww_access access) {
-    WW_TRY(open_descriptor(file, access));
+    open_descriptor(file, access);
+    if (file->descriptor < 0) {
+        return ww_fail_system(errno, file->path, access >= WW_ACCESS_CREATE ? "create" : "open");
+    }
+    WW_TRY(file->writable ? find_folder(file) : WW_OK);
     WW_TRY(ww_file_stat(&file->opened, file));
     if (!S_ISREG(file->opened.st_mode)) {
         return ww_fail(WW_ERR_INVALID, "%s: is a %s, not a regular file", file->path,

@@ -49,8 +49,8 @@ struct ww_stream {
     ww_report report;
 };
 
-/* The server's thread. */
-void *ww_stream_serve(void *stream);
+/* The server's thread; the argument is the stream. */
+void *ww_stream_serve(void *argument);
 
 /* Hands the operation to cuFile's stream API, if that is its path. What cuFile takes leaves
  * `segments`. After a failure it has taken nothing. */

@@ -41,6 +41,7 @@ static ww_status divide(ww_segment_list *left_over, ww_context *context,
                         ww_stream_operation *operation) {
     bool put = operation->operation == WW_PUT;
     uint64_t block = put ? ww_path_block(WW_PATH_CUFILE) : 1;
+    operation->queued_count = 0;
     for (size_t i = 0; i < operation->segments.count; i++) {
         ww_segment segment = operation->segments.items[i];
         uint64_t end = segment.offset + segment.size;

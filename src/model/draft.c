@@ -361,7 +361,7 @@ static ww_status commit(ww_draft *draft, const ww_io_options *io) {
     WW_TRY(write_now(draft, draft->context, draft->kept.items, draft->kept.count, io));
     WW_TRY(ww_site_seal(&draft->site, layout));
     WW_TRY(ww_shard_writer_close(&draft->writer, true));
-    return ww_site_commit(&draft->site, layout, (double)draft->context->settings.timeout_ms / 1000);
+    return ww_site_commit(&draft->site, layout, ww_settings_timeout(&draft->context->settings));
 }
 
 ww_status ww_draft_commit(ww_draft *draft, const ww_io_options *options) {

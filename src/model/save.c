@@ -5,7 +5,6 @@
 #include "core/context.h"
 #include "formats/safetensors.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -117,23 +116,15 @@ ww_status ww_save_start(ww_saving **saving, ww_context *context, const char *pat
     return WW_OK;
 }
 
-/* Holding the lock. */
-static void wait_until(ww_saving *saving, double deadline) {
-    for (double now = 0; !saving->done && (now = ww_now()) < deadline;) {
-        double end = deadline < now + 1 ? deadline : now + 1;
-        struct timespec until = {.tv_sec = (time_t)end};
-        until.tv_nsec = (long)((end - (double)until.tv_sec) * 1e9);
-        pthread_cond_clockwait(&saving->changed, &saving->lock, CLOCK_MONOTONIC, &until);
-    }
-}
-
 ww_status ww_saving_wait(ww_saving *saving, double seconds) {
     WW_REQUIRE(saving);
     if (saving->owner != getpid()) {
         return ww_fail(WW_ERR_FORKED, "this save belongs to the parent process; wait for it there");
     }
     pthread_mutex_lock(&saving->lock);
-    wait_until(saving, seconds < 0 ? INFINITY : ww_now() + seconds);
+    for (double deadline = ww_deadline(seconds); !saving->done && ww_now() < deadline;) {
+        ww_nap_until(&saving->changed, &saving->lock, deadline);
+    }
     bool done = saving->done;
     if (done && saving->callers_report) {
         ww_report_merge(saving->callers_report, &saving->report);

@@ -147,7 +147,7 @@ static void gets_and_puts_of_both_memories_mix(void **state) {
 static ww_batch *start_slow_batch(rig *self, buffer *out) {
     rig_reopen(self, (ww_context_options){.threads = 1, .queue_depth = 1, .chunk_size = 64 * KIB});
     ww_endpoint file = open_ready(self, "data", FILE_SIZE);
-    *out = destination(self, 500 * 64 * KIB);
+    *out = destination(self, 64 * KIB * 500);
     scatter_requests(out, file, 500, 64 * KIB);
     inject((fault_plan){.kind = FAULT_SLOW});
     ww_batch *batch = new_batch(self);
