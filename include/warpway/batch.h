@@ -27,9 +27,9 @@ WW_API ww_status ww_batch_create(ww_batch **batch, ww_context *context,
                                  const ww_io_options *options);
 
 /* Accepts all the requests or none, and returns at once. Each that is accepted completes exactly
- * once, and one that fails does not fail another. Requests come after the work that the batch's
- * stream holds now, but not after each other: none may write what another in flight reads or
- * writes. */
+ * once. One that fails does not fail another, unless by a timeout or a GPU fault. Requests on GPU
+ * memory come after the work that the batch's stream holds now. None comes after another, so none
+ * may write what another in flight reads or writes. */
 WW_API ww_status ww_batch_submit(ww_batch *batch, const ww_request *requests, size_t count);
 
 /* Collects up to `most` completions. It waits until there are `least`, no request is left in

@@ -36,7 +36,8 @@ WW_API ww_status ww_pipeline_create(ww_pipeline **pipeline, ww_context *context,
 WW_API ww_status ww_pipeline_next(ww_pipeline_chunk *chunk, ww_pipeline *pipeline);
 
 /* Has the first `size` bytes of the current chunk's buffer put to `destination` once the chunk is
- * given back. That may be where it came from, but no part of the range that is yet to be read. */
+ * given back. That may be where it came from, but no part of the range that is yet to be read.
+ * Writes that overlap land in order. */
 WW_API ww_status ww_pipeline_write(ww_pipeline *pipeline, ww_address destination, uint64_t size);
 
 /* Gives back the current chunk, stops reading, and waits for the kernels and writes that are due.

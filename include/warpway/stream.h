@@ -28,8 +28,9 @@ WW_API ww_status ww_stream_put(ww_stream *stream, ww_address destination, const 
  * made from a failed get are not stored. Those that cuFile has queued cannot be skipped. */
 WW_API ww_status ww_stream_wait(ww_stream *stream, double seconds);
 
-/* Lets the operations finish first. Call it before destroying the CUDA stream or the context. Like
- * any release of pinned memory, it may wait for kernels that are running. */
+/* Lets the operations finish first, but drops them if the stream does not reach them within the
+ * timeout; only ww_stream_wait tells how they went. Call it before destroying the CUDA stream or
+ * the context. Like any release of pinned memory, it may wait for kernels that are running. */
 WW_API void ww_stream_destroy(ww_stream *stream);
 
 #endif

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import weakref
 from array import array
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from . import _native
@@ -72,7 +74,8 @@ class Pipeline:
         self._output = None if output is None else self._open(output, "a").endpoint_on(self._device)
         self._stream = self._framework.stream()
         self._report = _native.new_report()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._busy = False
         self._current: Chunk | None = None
         self._redirected = False
         self._handle = _native.create_pipeline(
@@ -86,6 +89,20 @@ class Pipeline:
             self._report,
         )
         self._destroy = weakref.finalize(self, _destroy, self._handle, self._buffers, self._report)
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._lock:
+            # Signal handlers run on this very thread while it waits.
+            if self._busy:
+                raise InvalidArgumentError(
+                    "a signal handler cannot use the pipeline; raise instead"
+                )
+            self._busy = True
+            try:
+                yield
+            finally:
+                self._busy = False
 
     def _open(self, file: Path | File, mode: str) -> File:
         return file if isinstance(file, File) else File(file, mode, device=self._device)
@@ -109,7 +126,7 @@ class Pipeline:
         return self
 
     def __next__(self) -> Chunk:
-        with self._lock:
+        with self._turn():
             if not self._destroy.alive:
                 raise StopIteration
             if self._framework.stream() != self._stream:
@@ -132,7 +149,7 @@ class Pipeline:
 
     def write(self, file: File, offset: int, size: int | None = None) -> None:
         """Has the current chunk's first `size` bytes written there, instead of to `output`."""
-        with self._lock:
+        with self._turn():
             if self._current is None:
                 raise InvalidArgumentError("the pipeline has no current chunk to write")
             count = len(self._current.data) if size is None else byte_count("size", size)
@@ -146,7 +163,7 @@ class Pipeline:
         self._close(report_failure=True)
 
     def _close(self, report_failure: bool) -> None:
-        with self._lock:
+        with self._turn():
             try:
                 if report_failure and self._destroy.alive:
                     _native.advance_pipeline(self._handle, True)

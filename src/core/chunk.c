@@ -52,6 +52,7 @@ void ww_parcel_finish(ww_transfer *transfer, const ww_parcel *parcel, ww_path pa
         chunk->done = true;
     }
     transfer->bytes[path] += bytes;
+    transfer->crew->parcels_finished++;
 }
 
 typedef struct label {

@@ -27,6 +27,7 @@ typedef struct ww_buffer {
 typedef struct ww_crew {
     ww_workers workers;
     ww_staging staging;
+    _Atomic(uint64_t) parcels_finished;
 } ww_crew;
 
 typedef struct ww_snapshot_pool {

@@ -9,7 +9,8 @@ static ww_status split(ww_segment_list *segments, ww_holdings *held, ww_context 
         ww_store *store = NULL;
         WW_TRY(ww_endpoint_hold(&store, held, context, ranges[i].address.endpoint));
         WW_TRY(ww_store_check(store, order->operation, ranges[i]));
-        WW_TRY(ww_store_split(segments, store, order->dry ? WW_GET : order->operation, ranges[i]));
+        WW_TRY(
+            ww_store_split(segments, store, ranges[i], order->operation == WW_PUT && !order->dry));
     }
     return WW_OK;
 }

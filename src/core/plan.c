@@ -4,6 +4,8 @@
 #include "core/transfer.h"
 #include "paths/paths.h"
 
+#include <unistd.h>
+
 /* Reading across a gap this small costs less than a second read. */
 #define LARGEST_GAP (16 * WW_KIB)
 /* The page cache is judged in ranges of this size. */
@@ -114,7 +116,7 @@ static ww_status allow_partial_page(planner *plan, ww_path path, uint64_t end) {
 /* Chunks end on multiples of the path's window. A chunk therefore still fits in one window when a
  * path rounds it out to whole pages. Such a path would have to read and rewrite the neighbours of a
  * put, which others may be writing, so partial pages are left to the page cache. */
-static ww_status queue_range(planner *plan, ww_path path, uint64_t begin, uint64_t end) {
+static ww_status queue_chunks(planner *plan, ww_path path, uint64_t begin, uint64_t end) {
     uint64_t window = ww_paths[path]->window(plan->transfer);
     uint64_t page = plan->transfer->put ? ww_path_block(path) : 0;
     uint64_t dense_begin = ww_round_up(begin, WW_HUGE_PAGE);
@@ -145,6 +147,26 @@ static ww_status queue_range(planner *plan, ww_path path, uint64_t begin, uint64
         begin = limit;
     }
     return WW_OK;
+}
+
+/* A write to a mapping dirties a whole folio, which may be as large as a huge page. On a disk,
+ * writing that back could undo a neighbour's put that went past the page cache. */
+static ww_status queue_range(planner *plan, ww_path path, uint64_t begin, uint64_t end) {
+    if (!plan->transfer->put || path != WW_PATH_MAPPED || plan->file->memory_file_system) {
+        return queue_chunks(plan, path, begin, end);
+    }
+    uint64_t page = (uint64_t)getpagesize();
+    uint64_t folio = page / sizeof(uint64_t) * page;
+    uint64_t whole_begin = ww_min(ww_round_up(begin, folio), end);
+    uint64_t whole_end = ww_max(ww_round_down(end, folio), whole_begin);
+    if (whole_end - whole_begin < end - begin) {
+        ww_transfer_note(
+            plan->transfer, WW_PATH_STAGED, true,
+            "on a disk, partial pages of 2 MiB go by pwrite, which keeps their neighbours safe");
+    }
+    WW_TRY(queue_chunks(plan, WW_PATH_STAGED, begin, whole_begin));
+    WW_TRY(queue_chunks(plan, path, whole_begin, whole_end));
+    return queue_chunks(plan, WW_PATH_STAGED, whole_end, end);
 }
 
 /* A run is a row of segments that are near enough to be read as one. */

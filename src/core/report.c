@@ -56,6 +56,12 @@ void ww_report_add_note(ww_report *report, ww_path path, bool used, const char *
     report->notes[report->note_count++] = (ww_note){path, used, copy};
 }
 
+void ww_report_add_notes(ww_report *report, const ww_report *other) {
+    for (const ww_note *note = other->notes; note < other->notes + other->note_count; note++) {
+        ww_report_add_note(report, note->path, note->used, note->reason);
+    }
+}
+
 void ww_report_merge(ww_report *report, const ww_report *part) {
     report->seconds += part->seconds;
     for (size_t path = 0; path < WW_PATH_COUNT; path++) {

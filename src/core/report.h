@@ -19,6 +19,8 @@ void ww_report_reset(ww_report *report);
 /* Copies the reason, unless the report has this note already. */
 void ww_report_add_note(ww_report *report, ww_path path, bool used, const char *reason);
 
+void ww_report_add_notes(ww_report *report, const ww_report *other);
+
 /* Empties `part` into `report`, which may be NULL. */
 void ww_report_move(ww_report *report, ww_report *part);
 

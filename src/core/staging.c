@@ -38,6 +38,7 @@ void ww_staging_init(ww_staging *staging, ww_settings *settings, ww_gpu *gpu, in
     /* Two slots a worker, and one for callers who serve themselves. */
     settings->threads = ww_min(settings->threads, ww_max((staging->limit - 1) / 2, 1));
     staging->reserve = (unsigned)settings->threads;
+    staging->budget = staging->limit;
 }
 
 static void destroy_slab(ww_staging *staging, ww_slab *slab) {
@@ -131,7 +132,7 @@ static ww_status grow(ww_staging *staging, uint64_t job_bytes) {
 static ww_status take_locked(ww_slot **slot, ww_staging *staging, uint64_t job_bytes) {
     ww_wait wait = {0};
     while (!staging->idle) {
-        if (staging->wanted > staging->made && staging->made < staging->limit) {
+        if (!staging->filled && staging->wanted > staging->made && staging->made < staging->limit) {
             WW_TRY(grow(staging, job_bytes));
         } else if (!ww_nap(&staging->changed, &staging->lock) &&
                    ww_waited(&wait) > staging->timeout) {
@@ -151,11 +152,12 @@ static ww_status take_locked(ww_slot **slot, ww_staging *staging, uint64_t job_b
 ww_status ww_staging_fill(ww_staging *staging, unsigned slots) {
     ww_status status = WW_OK;
     pthread_mutex_lock(&staging->lock);
-    staging->limit = (unsigned)ww_min(staging->limit, slots);
+    staging->limit = (unsigned)ww_min(staging->budget, slots);
     staging->filled = true;
     while (staging->made < staging->limit && status == WW_OK) {
         status = grow(staging, SLAB_BYTES);
     }
+    staging->limit = staging->made;
     pthread_mutex_unlock(&staging->lock);
     return status;
 }

@@ -35,7 +35,8 @@ typedef struct ww_staging {
     pthread_cond_t changed;
     struct ww_slab *slabs;
     ww_slot *idle;
-    unsigned limit;
+    unsigned budget;
+    unsigned limit; /* lower than the budget only once it has been filled */
     unsigned made;
     unsigned wanted; /* slots that are out, or waited for */
     unsigned reserve;

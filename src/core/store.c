@@ -136,10 +136,8 @@ ww_status ww_store_check(const ww_store *store, ww_operation operation, ww_range
     return WW_OK;
 }
 
-/* Lengthens the files that a put skips, so that as in one file the bytes before it read as zeros.
- */
-static ww_status extend(const ww_store *store, uint64_t end) {
-    for (size_t i = 0; i < store->count; i++) {
+ww_status ww_store_extend(const ww_store *store, uint64_t end) {
+    for (size_t i = 0; store->stripe_size && i < store->count; i++) {
         ww_file *file = store->files[i];
         uint64_t share = share_of(store, i, end);
         struct stat state;
@@ -152,10 +150,10 @@ static ww_status extend(const ww_store *store, uint64_t end) {
     return WW_OK;
 }
 
-ww_status ww_store_split(ww_segment_list *segments, const ww_store *store, ww_operation operation,
-                         ww_range range) {
-    if (store->stripe_size && operation == WW_PUT && range.size > 0) {
-        WW_TRY(extend(store, range.address.offset));
+ww_status ww_store_split(ww_segment_list *segments, const ww_store *store, ww_range range,
+                         bool extend) {
+    if (extend && range.size > 0) {
+        WW_TRY(ww_store_extend(store, range.address.offset));
     }
     for (uint64_t done = 0; done < range.size;) {
         ww_segment segment = {.file = store->files[0],

@@ -36,8 +36,12 @@ ww_status ww_store_size(uint64_t *size, const ww_store *store);
 /* Refuses what no state of the files could make right. */
 ww_status ww_store_check(const ww_store *store, ww_operation operation, ww_range range);
 
-/* Appends the segments of a range that has been checked, and readies the files for a put. */
-ww_status ww_store_split(ww_segment_list *segments, const ww_store *store, ww_operation operation,
-                         ww_range range);
+/* Before a put that starts at `end`: lengthens the files that it skips, so that as in one file the
+ * bytes before it read as zeros. */
+ww_status ww_store_extend(const ww_store *store, uint64_t end);
+
+/* Appends the segments of a range that has been checked; with `extend`, after ww_store_extend. */
+ww_status ww_store_split(ww_segment_list *segments, const ww_store *store, ww_range range,
+                         bool extend);
 
 #endif

@@ -82,9 +82,14 @@ static void supervise(ww_transfer *transfer, ww_job *job) {
     double timeout = ww_settings_timeout(&transfer->context->settings);
     ww_wait silence = {0};
     uint64_t done = bytes_done(transfer);
+    uint64_t others_done = transfer->crew->parcels_finished;
     while (!ww_workers_wait(&transfer->crew->workers, job,
                             transfer->stopped || check_canceled(transfer) != WW_OK)) {
-        if (bytes_done(transfer) > done) {
+        /* Waiting its turn behind transfers that are getting on is no hang. */
+        bool queued =
+            ((ww_queue *)job)->next == 0 && transfer->crew->parcels_finished > others_done;
+        others_done = transfer->crew->parcels_finished;
+        if (bytes_done(transfer) > done || queued) {
             done = bytes_done(transfer);
             silence = (ww_wait){0};
         }

@@ -10,13 +10,25 @@ void ww_workers_init(ww_workers *workers, unsigned limit, const cpu_set_t *cpus)
     TAILQ_INIT(&workers->jobs);
 }
 
+/* Whether an earlier job of its series is listed; with `with_room`, one that can use another
+ * worker. */
+static bool is_behind(const ww_workers *workers, const ww_job *job, bool with_room) {
+    for (const ww_job *earlier = TAILQ_FIRST(&workers->jobs); job->series && earlier != job;
+         earlier = TAILQ_NEXT(earlier, link)) {
+        if (earlier->series == job->series && (!with_room || earlier->running < earlier->limit)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* The job with the fewest workers that can use another; the longest waiting among equals. */
 static ww_job *neediest(const ww_workers *workers) {
     ww_job *best = NULL;
     ww_job *job = NULL;
     TAILQ_FOREACH(job, &workers->jobs, link) {
-        bool behind = best && job->series && job->series == best->series;
-        if (job->running < job->limit && !behind && (!best || job->running < best->running)) {
+        if (job->running < job->limit && (!best || job->running < best->running) &&
+            !is_behind(workers, job, true)) {
             best = job;
         }
     }
@@ -24,8 +36,27 @@ static ww_job *neediest(const ww_workers *workers) {
 }
 
 static void review_fairness(ww_workers *workers) {
-    const ww_job *job = neediest(workers);
-    workers->unfair = job && job->running == 0;
+    bool unfair = false;
+    const ww_job *job = NULL;
+    TAILQ_FOREACH(job, &workers->jobs, link) {
+        unfair |= job->running == 0 && !is_behind(workers, job, false);
+    }
+    workers->unfair = unfair;
+}
+
+/* The rest of its series goes with it. */
+static void move_to_back(ww_workers *workers, ww_job *job) {
+    ww_job *next = TAILQ_NEXT(job, link);
+    TAILQ_REMOVE(&workers->jobs, job, link);
+    TAILQ_INSERT_TAIL(&workers->jobs, job, link);
+    while (job->series && next && next != job) {
+        ww_job *later = next;
+        next = TAILQ_NEXT(later, link);
+        if (later->series == job->series) {
+            TAILQ_REMOVE(&workers->jobs, later, link);
+            TAILQ_INSERT_TAIL(&workers->jobs, later, link);
+        }
+    }
 }
 
 static void unlist(ww_workers *workers, ww_job *job) {
@@ -63,8 +94,7 @@ static void *work(void *argument) {
         if (!gave_way) {
             unlist(workers, job);
         } else if (job->listed) {
-            TAILQ_REMOVE(&workers->jobs, job, link);
-            TAILQ_INSERT_TAIL(&workers->jobs, job, link);
+            move_to_back(workers, job);
             ww_bell_ring(&workers->job_listed, 1);
         }
         if (!job->listed && job->running == 0) {

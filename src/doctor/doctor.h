@@ -57,7 +57,7 @@ typedef struct ww_site {
 
 ww_status ww_site_find(ww_site *site, const char *path);
 
-#define WW_PROBE_SIZE (UINT64_C(1) << 20)
+#define WW_PROBE_SIZE (UINT64_C(2) << 20)
 
 /* A file to try. */
 typedef struct ww_sample {

@@ -59,7 +59,10 @@ static size_t take_round(runner *self, item_queue *queue) {
     uint64_t bytes = 0;
     for (ww_item *next = NULL; count < ROUND_REQUESTS && (next = STAILQ_FIRST(queue));) {
         bytes += next->request.size;
-        if (count > 0 && bytes > ROUND_BYTES) {
+        /* Earlier requests must not wait for stream work that came after them. */
+        bool later_mark = count > 0 && next->on_gpu && next->submission->mark &&
+                          next->submission != self->items[count - 1]->submission;
+        if (later_mark || (count > 0 && bytes > ROUND_BYTES)) {
             break;
         }
         STAILQ_REMOVE_HEAD(queue, link);

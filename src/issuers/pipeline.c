@@ -25,6 +25,8 @@ typedef struct buffer {
     ww_gpu_event *mark;
     ww_store *write_store;
     ww_range write;
+    uint64_t
+        write_turn; /* the chunk's number plus 1 while it is due to be written; under the lock */
 } buffer;
 
 struct ww_pipeline {
@@ -76,7 +78,7 @@ static ww_status move(buffer *self, ww_operation operation, const ww_store *stor
     ww_io_options options = {
         .size = sizeof options, .via = pipeline->options.via, .report = &self->report};
     ww_segment_list segments = {0};
-    ww_status status = ww_store_split(&segments, store, operation, range);
+    ww_status status = ww_store_split(&segments, store, range, operation == WW_PUT);
     if (status == WW_OK) {
         status =
             ww_order_run(pipeline->context,
@@ -127,9 +129,25 @@ static bool read_chunk(buffer *self, uint64_t chunk) {
     return !pipeline->stopping;
 }
 
+static bool overlaps_earlier_write(const buffer *self) {
+    const ww_pipeline *pipeline = self->pipeline;
+    const ww_range *ours = &self->write;
+    for (const buffer *other = pipeline->buffers; other < pipeline->buffers + pipeline->count;
+         other++) {
+        const ww_range *theirs = &other->write;
+        if (other->write_turn > 0 && other->write_turn < self->write_turn &&
+            ww_store_is_same(other->write_store, self->write_store) &&
+            theirs->address.offset < ours->address.offset + ours->size &&
+            ours->address.offset < theirs->address.offset + theirs->size) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool take_back(buffer *self, uint64_t chunk) {
     ww_pipeline *pipeline = self->pipeline;
-    while (pipeline->given_back <= chunk && !pipeline->finished) {
+    while ((pipeline->given_back <= chunk && !pipeline->finished) || overlaps_earlier_write(self)) {
         pthread_cond_wait(&pipeline->changed, &pipeline->lock);
     }
     if (pipeline->given_back <= chunk) {
@@ -140,9 +158,14 @@ static bool take_back(buffer *self, uint64_t chunk) {
     if (status == WW_OK && self->write_store) {
         status = move(self, WW_PUT, self->write_store, self->write);
     }
-    ww_store_release(self->write_store);
-    self->write_store = NULL;
     relock(self, status);
+    ww_store *written = self->write_store;
+    self->write_store = NULL;
+    self->write_turn = 0;
+    /* Closing a file may wait for the GPU. */
+    pthread_mutex_unlock(&pipeline->lock);
+    ww_store_release(written);
+    pthread_mutex_lock(&pipeline->lock);
     return true;
 }
 
@@ -260,7 +283,9 @@ static ww_status give_back(ww_pipeline *pipeline) {
         WW_TRY(mark_stream(pipeline, current_buffer(pipeline)));
         pthread_mutex_lock(&pipeline->lock);
         pipeline->lent = false;
+        buffer *returned = current_buffer(pipeline);
         pipeline->given_back++;
+        returned->write_turn = returned->write_store ? pipeline->given_back : 0;
         pthread_cond_broadcast(&pipeline->changed);
         pthread_mutex_unlock(&pipeline->lock);
     }

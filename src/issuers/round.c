@@ -13,15 +13,9 @@ static ww_status check_canceled(void *argument) {
     return *((round *)argument)->order.canceled ? ww_fail(WW_ERR_CANCELED, "canceled") : WW_OK;
 }
 
-static ww_status wait_for_stream(round *self, ww_item *const *items, size_t count) {
+static ww_status wait_for_stream(round *self, ww_gpu_event *mark) {
     WW_TRY(ww_context_enter(self->context));
-    ww_status status = WW_OK;
-    for (size_t i = 0; i < count && status == WW_OK; i++) {
-        if (i == 0 || items[i]->submission != items[i - 1]->submission) {
-            status = ww_gpu_mark_wait(self->context->gpu, items[i]->submission->mark,
-                                      check_canceled, self);
-        }
-    }
+    ww_status status = ww_gpu_mark_wait(self->context->gpu, mark, check_canceled, self);
     ww_context_leave(self->context);
     return status;
 }
@@ -32,8 +26,9 @@ static ww_status run_together(round *self, ww_item *const *items, size_t count) 
     for (size_t i = 0; i < count; i++) {
         const ww_request *request = &items[i]->request;
         size_t first = self->segments.count;
-        WW_TRY(ww_store_split(&self->segments, items[i]->store, request->operation,
-                              (ww_range){request->memory, request->address, request->size}));
+        WW_TRY(ww_store_split(&self->segments, items[i]->store,
+                              (ww_range){request->memory, request->address, request->size},
+                              request->operation == WW_PUT));
         for (size_t j = first; j < self->segments.count; j++) {
             self->segments.items[j].moved = &items[i]->moved;
         }
@@ -92,7 +87,8 @@ void ww_round_run(ww_context *context, ww_item **items, size_t count, const ww_i
                             .on_gpu = items[0]->on_gpu,
                             .batched = true,
                             .canceled = canceled}};
-    ww_status status = self.order.on_gpu ? wait_for_stream(&self, items, count) : WW_OK;
+    ww_status status =
+        self.order.on_gpu ? wait_for_stream(&self, items[0]->submission->mark) : WW_OK;
     if (status == WW_OK) {
         settle(&self, items, count);
     } else {

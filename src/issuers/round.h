@@ -32,7 +32,8 @@ struct ww_submission {
     ww_item items[];
 };
 
-/* Gives each item its outcome, and reorders `items`. */
+/* Gives each item its outcome, and reorders `items`. Only the first item's submission may have a
+ * mark. */
 void ww_round_run(ww_context *context, ww_item **items, size_t count, const ww_io_options *options,
                   const atomic_bool *canceled);
 

@@ -7,12 +7,13 @@
 
 #include <stdlib.h>
 
-static ww_status join_crew(ww_context *context) {
+/* Two slots for each worker, and the reserve that lets every worker get its first. This also
+ * replaces slots that hung requests have kept. */
+static ww_status equip_crew(ww_context *context, bool join) {
     pthread_mutex_lock(&context->streams_lock);
-    /* Two slots for each worker, and the reserve that lets every worker get its first. */
     ww_status status = ww_staging_fill(&context->stream_crew.staging,
                                        (3 * (unsigned)context->settings.threads) + 1);
-    context->streams += status == WW_OK;
+    context->streams += join && status == WW_OK;
     pthread_mutex_unlock(&context->streams_lock);
     return status;
 }
@@ -28,7 +29,7 @@ static ww_status start(ww_stream *stream) {
     if (context->gpu) {
         WW_TRY(ww_courier_open(&stream->courier, context->gpu,
                                ww_settings_timeout(&context->settings)));
-        WW_TRY(join_crew(context));
+        WW_TRY(equip_crew(context, true));
     }
     ww_status status = ww_thread_start(&stream->server, ww_stream_serve, stream);
     if (status != WW_OK && context->gpu) {
@@ -107,6 +108,7 @@ static ww_status prepare(ww_stream *stream, ww_stream_operation *operation, ww_r
                            "the per-thread stream was registered by another thread");
         }
         WW_TRY(ww_gpu_stream_check_live(stream->options.stream));
+        WW_TRY(equip_crew(context, false));
     }
     if (range.size > 0) {
         WW_TRY(ww_memory_locate(&operation->on_gpu, &(ww_gpu_allocation){0}, context, range.memory,
@@ -116,7 +118,7 @@ static ww_status prepare(ww_stream *stream, ww_stream_operation *operation, ww_r
     bool skipped = stream->failure.status != WW_OK;
     pthread_mutex_unlock(&stream->lock);
     if (range.size > 0 && !skipped) {
-        WW_TRY(ww_store_split(&operation->segments, operation->store, operation->operation, range));
+        WW_TRY(ww_store_split(&operation->segments, operation->store, range, false));
         WW_TRY(ww_stream_offer_to_cufile(stream, operation));
     }
     return context->gpu ? launch(stream, operation) : WW_OK;
@@ -130,7 +132,8 @@ static ww_status enqueue(ww_stream *stream, ww_operation kind, ww_range range) {
     WW_TRY(ww_context_enter(stream->context));
     ww_stream_operation *operation = malloc(sizeof *operation);
     if (operation) {
-        *operation = (ww_stream_operation){.number = stream->launched + 1, .operation = kind};
+        *operation = (ww_stream_operation){
+            .number = stream->launched + 1, .operation = kind, .offset = range.address.offset};
     }
     ww_status status = operation ? prepare(stream, operation, range) : ww_fail_memory();
     ww_context_leave(stream->context);
@@ -207,6 +210,7 @@ ww_status ww_stream_wait(ww_stream *stream, double seconds) {
     ww_status status = await_all(stream, seconds);
     free_ended(stream);
     pthread_mutex_lock(&stream->lock);
+    ww_report_add_notes(&stream->report, &stream->cufile_notes);
     ww_report_move(stream->options.report, &stream->report);
     if (status == WW_OK && stream->failure.status != WW_OK) {
         *ww_error_last() = stream->failure;

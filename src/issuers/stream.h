@@ -19,6 +19,7 @@ typedef struct ww_stream_operation {
     uint64_t number;
     ww_operation operation;
     ww_store *store;
+    uint64_t offset;
     bool on_gpu;
     ww_segment_list segments; /* that are left to the server */
     ww_queued_io *queued;
@@ -35,6 +36,7 @@ struct ww_stream {
     pthread_t creator;
     pthread_t server;
     bool in_cufile;
+    ww_report cufile_notes; /* from planning, for when the bytes have been counted */
     uint64_t launched;
     unsigned last_blocks;
     atomic_bool closing; /* what has not started is dropped */
@@ -48,6 +50,16 @@ struct ww_stream {
     ww_error failure;
     ww_report report;
 };
+
+static inline ww_order ww_stream_order(const ww_stream_operation *operation,
+                                       const ww_io_options *options) {
+    return (ww_order){.operation = operation->operation,
+                      .segments = operation->segments.items,
+                      .count = operation->segments.count,
+                      .options = options,
+                      .admitted = true,
+                      .on_gpu = operation->on_gpu};
+}
 
 /* The server's thread; the argument is the stream. */
 void *ww_stream_serve(void *argument);

@@ -12,14 +12,8 @@
 static ww_status plan(bool *taken, ww_report *report, ww_stream *stream,
                       ww_stream_operation *operation) {
     ww_io_options options = {.size = sizeof options, .via = stream->options.via, .report = report};
-    ww_order order = {.operation = operation->operation,
-                      .segments = operation->segments.items,
-                      .count = operation->segments.count,
-                      .options = &options,
-                      .admitted = true,
-                      .on_gpu = operation->on_gpu,
-                      .dry = true,
-                      .ahead = true};
+    ww_order order = ww_stream_order(operation, &options);
+    order.dry = order.ahead = true;
     WW_TRY(ww_order_run(stream->context, &order));
     *taken = report->bytes[WW_PATH_CUFILE] + report->bytes[WW_PATH_CUFILE_COMPAT] > 0 ||
              strcmp(options.via, "cufile") == 0;
@@ -107,12 +101,7 @@ ww_status ww_stream_offer_to_cufile(ww_stream *stream, ww_stream_operation *oper
         operation->queued_count = 0;
         return status;
     }
-    pthread_mutex_lock(&stream->lock);
-    for (size_t i = 0; i < planned.note_count; i++) {
-        const ww_note *note = &planned.notes[i];
-        ww_report_add_note(&stream->report, note->path, note->used, note->reason);
-    }
-    pthread_mutex_unlock(&stream->lock);
+    ww_report_add_notes(&stream->cufile_notes, &planned);
     return enqueue(stream, operation);
 }
 

@@ -25,6 +25,10 @@ static bool await_start(ww_stream *stream, uint64_t number) {
 static ww_status carry_out(ww_report *report, ww_stream *stream, ww_stream_operation *operation,
                            bool skip) {
     WW_TRY(ww_stream_check_cufile(report, operation));
+    if (!skip && operation->operation == WW_PUT &&
+        operation->segments.count + operation->queued_count > 0) {
+        WW_TRY(ww_store_extend(operation->store, operation->offset));
+    }
     if (skip || operation->segments.count == 0) {
         return WW_OK;
     }
@@ -35,14 +39,9 @@ static ww_status carry_out(ww_report *report, ww_stream *stream, ww_stream_opera
                              .report = stream->options.report && !operation->queued ? report : NULL,
                              .progress = courier ? beat : NULL,
                              .progress_user = courier};
-    ww_order order = {.operation = operation->operation,
-                      .segments = operation->segments.items,
-                      .count = operation->segments.count,
-                      .options = &options,
-                      .admitted = true,
-                      .on_gpu = operation->on_gpu,
-                      .lenient = operation->queued != NULL,
-                      .courier = courier};
+    ww_order order = ww_stream_order(operation, &options);
+    order.lenient = operation->queued != NULL;
+    order.courier = courier;
     WW_TRY(ww_order_run(stream->context, &order));
     for (size_t i = 0; operation->queued && i < order.count; i++) {
         report->bytes[WW_PATH_STAGED] += order.segments[i].size;

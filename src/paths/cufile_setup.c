@@ -39,7 +39,12 @@ static int open_scratch(ww_cufile_handle **handle, const ww_file *file) {
 static ww_status prove(bool *lasting, ww_gpu *gpu, ww_file *file, bool put) {
     ww_cufile_handle *handle = NULL;
     int scratch = put ? open_scratch(&handle, file) : -1;
-    if (scratch < 0) {
+    if (put && scratch < 0) {
+        return ww_fail(
+            WW_ERR_UNAVAILABLE,
+            "DMA is not proven, since a probe could not make a scratch file in the folder");
+    }
+    if (!put) {
         struct stat state;
         WW_TRY(ww_file_stat(&state, file));
         *lasting = state.st_size > 0;

@@ -45,6 +45,17 @@ void support_finish(void) {
     rmdir(folder);
 }
 
+void support_move_to(const char *parent) {
+    if (*folder) {
+        support_finish();
+    }
+    snprintf(folder, sizeof folder, "%s/warpway-test-XXXXXX", parent);
+    if (!mkdtemp(folder) || chdir(folder) != 0) {
+        perror(folder);
+        exit(1);
+    }
+}
+
 void support_start(int argc, char **argv) {
     test_device = argc > 1 ? argv[1] : "cpu";
     on_gpu = strcmp(test_device, "cpu") != 0;
@@ -64,11 +75,7 @@ void support_start(int argc, char **argv) {
 
     /* Not /tmp, which is often in memory. */
     const char *parent = getenv("WARPWAY_TEST_DIR");
-    snprintf(folder, sizeof folder, "%s/warpway-test-XXXXXX", parent ? parent : "/var/tmp");
-    if (!mkdtemp(folder) || chdir(folder) != 0) {
-        perror(folder);
-        exit(1);
-    }
+    support_move_to(parent ? parent : "/var/tmp");
     atexit(support_finish);
 }
 

@@ -32,6 +32,8 @@ extern fake_controls *fake;
 
 /* Moves into a new folder on disk. Exits with 77, a skip, if the device is not there. */
 void support_start(int argc, char **argv);
+/* Replaces the folder by a new one in `parent`. */
+void support_move_to(const char *parent);
 /* Removes the folder; exit() does so by itself. */
 void support_finish(void);
 

@@ -212,6 +212,33 @@ static void requests_follow_the_work_of_the_stream(void **state) {
     buffer_free(&in);
 }
 
+static void a_request_never_waits_for_later_work(void **state) {
+    rig *self = *state;
+    if (!variant_of(self)->on_device || !fake) {
+        skip();
+    }
+    ww_endpoint file = open_ready(self, "data", FILE_SIZE);
+    buffer out = destination(self, 2 * KIB);
+    scatter_requests(&out, file, 2, KIB);
+    assert_ok(ww_cuda_stream_create(&self->options.stream, self->context));
+    ww_batch *batch = new_batch(self);
+    for (int i = 0; i < 20; i++) {
+        ww_completion completion;
+        size_t got = 0;
+        await_stream(self, self->options.stream);
+        assert_ok(ww_batch_submit(batch, requests, 1));
+        gate_close(self, self->options.stream);
+        assert_ok(ww_batch_submit(batch, requests + 1, 1));
+        ww_batch_wait(&completion, &got, batch, 1, 1, 30);
+        gate_open();
+        assert_true(got == 1 && completion.tag == 0);
+        assert_ok(ww_batch_wait(&completion, &got, batch, 1, 1, WW_FOREVER));
+    }
+    ww_batch_destroy(batch);
+    ww_cuda_stream_destroy(self->context, self->options.stream);
+    buffer_free(&out);
+}
+
 int main(int argc, char **argv) {
     support_start(argc, argv);
     const struct CMUnitTest tests[] = {
@@ -221,6 +248,7 @@ int main(int argc, char **argv) {
         CONFORMANCE_TEST(gets_and_puts_of_both_memories_mix),
         CONFORMANCE_TEST(a_wait_runs_out_and_a_cancel_completes_the_rest),
         CONFORMANCE_TEST(a_batch_may_be_destroyed_in_flight),
+        CONFORMANCE_TEST(a_request_never_waits_for_later_work),
         CONFORMANCE_TEST(requests_follow_the_work_of_the_stream),
     };
     return conformance_run(tests, COUNT(tests), BATCH) != 0;

@@ -479,18 +479,19 @@ static void probes_agree_with_real_calls(void **state) {
     assert_probe(WW_PATH_STAGED, WW_PUT, WW_VERDICT_OK, "works");
     assert_says("O_DIRECT", OK, "accepted");
 
-    write_pattern("data", 0, MIB);
+    write_pattern("data", 0, 2 * MIB);
     ww_address start = {0};
     assert_ok(ww_file_open(&start.endpoint, self->context, "data", WW_ACCESS_WRITE));
-    buffer memory = buffer_new(self, true, MIB);
+    buffer memory = buffer_new(self, true, 2 * MIB);
     size_t count = 0;
     for (const ww_probe *probe = NULL; (probe = ww_doctor_probe(doctor, count)); count++) {
         rig_clear_report(self);
         self->options.via = ww_path_name(probe->path);
-        ww_status status = probe->operation == WW_PUT
-                               ? ww_put(self->context, start, memory.start, MIB, &self->options)
-                               : ww_get(self->context, memory.start, start, MIB, &self->options);
-        assert_int_equal(probe->bytes, status == WW_OK ? MIB : 0);
+        ww_status status =
+            probe->operation == WW_PUT
+                ? ww_put(self->context, start, memory.start, 2 * MIB, &self->options)
+                : ww_get(self->context, memory.start, start, 2 * MIB, &self->options);
+        assert_int_equal(probe->bytes, status == WW_OK ? 2 * MIB : 0);
         assert_int_equal(ww_report_bytes(self->options.report, probe->taken), probe->bytes);
         assert_true(status == WW_OK ||
                     (strstr(ww_error_message(), probe->found) && *probe->remedy));

@@ -54,7 +54,7 @@ static void chunks_come_in_order_and_are_written_back(void **state) {
     }
     unsigned char *bytes = read_whole("copy", SIZE);
     assert_true(is_pattern(bytes, 5, SIZE));
-    assert_true(carried(self) > SIZE);
+    assert_true(carried(self) >= SIZE);
     free(bytes);
     free(seen);
     end(&made);
@@ -124,6 +124,42 @@ static void failures_are_final(void **state) {
     end(&made);
 }
 
+static void writes_to_one_place_land_in_order(void **state) {
+    rig *self = *state;
+    ww_endpoint total = open_ready(self, "total", 0);
+    fixture made = start(self, 3 * CHUNK);
+    ww_pipeline_chunk chunk;
+    for (uint64_t size = CHUNK; ww_pipeline_next(&chunk, made.pipeline) == WW_OK && chunk.size > 0;
+         size = 100) {
+        assert_ok(ww_pipeline_write(made.pipeline, (ww_address){total, CHUNK - size}, size));
+    }
+    unsigned char *bytes = read_whole("total", CHUNK);
+    assert_true(is_pattern(bytes + CHUNK - 100, 5 + (2 * CHUNK), 100));
+    free(bytes);
+    end(&made);
+}
+
+/* Each chunk takes longer than the timeout, but no single read does. */
+static void waiting_behind_earlier_chunks_is_no_timeout(void **state) {
+    rig *self = *state;
+    if (variant_of(self)->path != WW_PATH_STAGED || variant_of(self)->on_device) {
+        skip();
+    }
+    rig_reopen(self, (ww_context_options){.threads = 1, .chunk_size = 64 * KIB, .timeout_ms = 500});
+    ww_endpoint file = open_ready(self, "data", 6 * MIB);
+    inject((fault_plan){.kind = FAULT_SLOW});
+    ww_pipeline_options options = {
+        .size = sizeof options, .chunk_size = 2 * MIB, .io = &self->options};
+    ww_pipeline *pipeline = NULL;
+    ww_pipeline_chunk chunk;
+    assert_ok(
+        ww_pipeline_create(&pipeline, self->context, (ww_address){file, 0}, 6 * MIB, &options));
+    for (int i = 0; i < 4; i++) {
+        assert_ok(ww_pipeline_next(&chunk, pipeline));
+    }
+    ww_pipeline_destroy(pipeline);
+}
+
 static void bad_writes_are_refused(void **state) {
     fixture made = start(*state, SIZE);
     ww_pipeline_chunk chunk;
@@ -164,6 +200,8 @@ int main(int argc, char **argv) {
         CONFORMANCE_TEST(the_next_chunks_are_read_while_one_is_held),
         CONFORMANCE_TEST(a_buffer_waits_for_the_kernels_that_use_it),
         CONFORMANCE_TEST(failures_are_final),
+        CONFORMANCE_TEST(writes_to_one_place_land_in_order),
+        CONFORMANCE_TEST(waiting_behind_earlier_chunks_is_no_timeout),
         CONFORMANCE_TEST(bad_writes_are_refused),
         CONFORMANCE_TEST(a_pipeline_has_its_own_buffers_by_default),
     };

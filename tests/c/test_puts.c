@@ -12,6 +12,8 @@
 /* Puts write the pattern of this much further on, so that they differ from the file's. */
 #define FRESH (100 * GIB)
 
+static bool in_memory;
+
 /* The file must hold its own pattern, and the fresh one from `begin` to `end`. */
 static void check_file(const char *path, uint64_t size, uint64_t begin, uint64_t end) {
     unsigned char *bytes = read_whole(path, size);
@@ -27,8 +29,8 @@ static void check_report(rig *self, uint64_t size, uint64_t ranges) {
     uint64_t staged =
         path == WW_PATH_STAGED ? 0 : ww_report_bytes(self->options.report, WW_PATH_STAGED);
     assert_int_equal(carried(self) + staged, size);
-    assert_in_range(staged, 0,
-                    path == WW_PATH_MAPPED ? 0 : 2 * ranges * ((uint64_t)getpagesize() - 1));
+    uint64_t page = path == WW_PATH_MAPPED ? 2 * MIB : (uint64_t)getpagesize();
+    assert_in_range(staged, 0, in_memory ? 0 : 2 * ranges * (page - 1));
     assert_true(staged == 0 || has_note(self, WW_PATH_STAGED, true, "partial pages"));
     rig_clear_report(self);
 }
@@ -192,7 +194,7 @@ static void short_and_interrupted_writes_are_continued(void **state) {
 
 static void check_failure(rig *self, fault_plan plan, ww_status status, const char *words) {
     ww_endpoint file = open_ready(self, "data", FILE_SIZE);
-    buffer in = source(self, FRESH, 5 * MIB);
+    buffer in = source(self, FRESH, 6 * MIB);
     inject(plan);
     assert_status(put(self, in.start, file, 0, in.size), status, words);
     assert_memory_equal(ww_error_message(), "data:", 5);
@@ -298,5 +300,13 @@ int main(int argc, char **argv) {
         CONFORMANCE_TEST(a_pinned_file_gives_what_was_put),
         CONFORMANCE_TEST(stripes_are_one_address_range),
     };
-    return conformance_run(tests, COUNT(tests), EVERY_ISSUER) != 0;
+    int failed = conformance_run(tests, COUNT(tests), EVERY_ISSUER);
+    /* Only there does mapped take every byte of a put, and huge pages. */
+    if (!getenv("WARPWAY_TEST_VIA") || strcmp(getenv("WARPWAY_TEST_VIA"), "mapped") == 0) {
+        in_memory = true;
+        setenv("WARPWAY_TEST_VIA", "mapped", 1);
+        support_move_to("/dev/shm");
+        failed += conformance_run(tests, COUNT(tests), EVERY_ISSUER);
+    }
+    return failed != 0;
 }

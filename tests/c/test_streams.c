@@ -208,6 +208,28 @@ static void a_stream_that_never_gets_there_times_out(void **state) {
     buffer_free(&out);
 }
 
+static void streams_outlive_hung_storage(void **state) {
+    rig *self = *state;
+    if (!fake || !variant_of(self)->on_device || variant_of(self)->path != WW_PATH_DIRECT) {
+        skip();
+    }
+    rig_reopen(self, (ww_context_options){.threads = 1, .timeout_ms = 200});
+    ww_endpoint file = open_ready(self, "data", SIZE);
+    buffer out = destination(self, SIZE);
+    registered stream = new_stream(self);
+    inject((fault_plan){.kind = FAULT_HANG});
+    for (int i = 0; i < 4; i++) {
+        assert_ok(ww_stream_get(stream.ours, out.start, (ww_address){file, 0}, SIZE));
+        assert_status(ww_stream_wait(stream.ours, WW_FOREVER), WW_ERR_TIMEOUT, "storage hung");
+    }
+    inject((fault_plan){0});
+    assert_ok(ww_stream_get(stream.ours, out.start, (ww_address){file, 0}, SIZE));
+    assert_ok(ww_stream_wait(stream.ours, WW_FOREVER));
+    assert_true(is_pattern(buffer_read(&out), 0, SIZE));
+    free_stream(self, stream);
+    buffer_free(&out);
+}
+
 static void a_capture_is_refused(void **state) {
     rig *self = *state;
     if (!fake) {
@@ -233,6 +255,7 @@ int main(int argc, char **argv) {
         CONFORMANCE_TEST(serving_a_stream_makes_no_cuda_call),
         CONFORMANCE_TEST(a_hung_host_does_not_hang_the_stream),
         CONFORMANCE_TEST(a_stream_that_never_gets_there_times_out),
+        CONFORMANCE_TEST(streams_outlive_hung_storage),
         CONFORMANCE_TEST(a_capture_is_refused),
     };
     return conformance_run(tests, COUNT(tests), STREAM) != 0;

@@ -24,7 +24,7 @@ def test_the_working_directory_is_probed_and_stays_empty(folder, command, device
     assert not list(folder.iterdir())
     assert (result["path"], result["device"], result["works"]) == (".", device, True)
     assert set(probes(result)) == {(path, op) for path in PATHS for op in ("get", "put")}
-    assert probes(result)["staged", "put"]["bytes"] == 1 << 20
+    assert probes(result)["staged", "put"]["bytes"] == 2 << 20
     assert all(probe["remedy"] for probe in result["probes"] if probe["verdict"] != "ok")
     subjects = {"driver", "device", "file system", "O_DIRECT", "io_uring", "memlock", "cufile"}
     subjects |= {"cufile.json", "udev", "nvidia-fs", "p2pdma"}
