@@ -264,7 +264,6 @@ static int run(const arguments *given) {
     for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) {
         signal(signals[i], on_signal);
     }
-    signal(SIGXFSZ, SIG_IGN);
     bench self = {.given = given};
     int status = sweep_plan(&self.sweep, given);
     if (status == EXIT_DONE) {

@@ -4,8 +4,10 @@
 #include <errno.h>
 #include <getopt.h>
 #include <locale.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 typedef enum flag_kind {
     SWITCH,
@@ -201,7 +203,18 @@ static int dispatch(arguments *given, int argc, char **argv, const char **tensor
                 name);
 }
 
+/* A model keeps each of its shards open. A write past `ulimit -f` should fail, and not kill. */
+static void prepare_for_limits(void) {
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    signal(SIGXFSZ, SIG_IGN);
+}
+
 int main(int argc, char **argv) {
+    prepare_for_limits();
     setlocale(LC_CTYPE, "C.UTF-8");
     arguments given = {.folder = "/var/tmp", .cache = "both", .size = 2000000000, .repeat = 3};
     /* Looked for first, so that a mistake in an earlier flag is reported as JSON too. */

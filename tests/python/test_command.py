@@ -1,6 +1,7 @@
 import mmap
 import os
 import pty
+import resource
 import subprocess
 
 import pytest
@@ -91,6 +92,27 @@ def test_help(command):
     assert b"--digest" in command("load", "--help").stdout
     assert b"--small-tensors" in command("bench", "load", "--help").stdout
     assert b"Usage" in command(status=2).stderr
+
+
+def test_more_shards_than_the_soft_limit_on_open_files(folder, command):
+    def limit():
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, hard))
+
+    for number in range(64):
+        write(folder / f"{number}.safetensors", {f"t{number}": ("U8", [1])})
+    assert command.json("load", folder, "--device", "cpu", preexec_fn=limit)["bytes"] == 64
+
+
+def test_the_limit_on_file_size_is_an_error(folder, command):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    for tensors in ({}, {"x": ("U8", [1 << 20])}):
+        write(folder / "m", tensors)
+        arguments = ["convert", folder / "m", folder / "n", "--device", "cpu"]
+        assert b"File too large" in command(*arguments, status=1, preexec_fn=limit).stderr
+        assert [path.name for path in folder.iterdir()] == ["m"]
 
 
 def test_a_device_or_path_that_cannot_work_fails(folder, command):
