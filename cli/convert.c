@@ -71,14 +71,18 @@ static int run(const arguments *given) {
     return status;
 }
 
-const command convert_command = {"convert",
-                                 "SRC DST",
-                                 2,
-                                 2,
-                                 "rewrite a model, aligned and with checksums",
-                                 "SRC is a safetensors file, a shard index or a folder. DST is a "
-                                 "file, or with\n--shard-size a folder. It may be SRC, and is "
-                                 "replaced whole or not at all.\n"
-                                 "Example: warpway convert model.safetensors out --shard-size 5GB",
-                                 "dvSkjh",
-                                 run};
+const command convert_command = {
+    "convert",
+    "SRC DST",
+    2,
+    2,
+    "rewrite a model, aligned and with checksums",
+    "SRC is a safetensors file, a shard index or a folder. DST is a file, or with\n"
+    "--shard-size a folder. It may be SRC, and is replaced whole or not at all.\n"
+    "In a folder, that replaces model.safetensors.index.json, the shards that it lists\n"
+    "there, model.safetensors and model-N-of-M.safetensors. Other files stay, even SRC.\n"
+    "It refuses to destroy a tensor that SRC's index leaves out or, if SRC lies in DST,\n"
+    "a file that it did not read.\n"
+    "Example: warpway convert model.safetensors out --shard-size 5GB",
+    "dvSkjh",
+    run};

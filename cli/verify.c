@@ -10,7 +10,8 @@ typedef struct check {
     bool *bad; /* for each tensor */
     size_t bad_count;
     size_t good;
-    char *message; /* for the first bad tensor */
+    bool *bad_metadata; /* for each file */
+    char *message;      /* for the first fault */
 } check;
 
 static void note_damage(void *user, size_t tensor, const char *message) {
@@ -21,11 +22,20 @@ static void note_damage(void *user, size_t tensor, const char *message) {
     }
 }
 
-static void json_check(const check *self, const ww_context *context) {
+static void check_metadata(check *self) {
+    for (size_t i = 0; i < ww_model_shard_count(self->model); i++) {
+        self->bad_metadata[i] = ww_model_verify_metadata(self->model, i) != WW_OK;
+        if (self->bad_metadata[i] && !self->message) {
+            self->message = strdup(ww_error_message());
+        }
+    }
+}
+
+static void json_check(const check *self, const ww_context *context, bool sound) {
     size_t count = ww_model_tensor_count(self->model);
     json_object(NULL);
     json_text("device", ww_context_device(context));
-    json_bool("verified", self->good == count);
+    json_bool("verified", sound && self->good == count);
     json_integer("good", self->good);
     json_integer("unchecked", count - self->good - self->bad_count);
     json_array("bad");
@@ -36,6 +46,13 @@ static void json_check(const check *self, const ww_context *context) {
             json_tensor(tensor);
             json_text("path", ww_model_shard(self->model, tensor->shard)->path);
             json_object_end();
+        }
+    }
+    json_array_end();
+    json_array("bad_metadata");
+    for (size_t i = 0; i < ww_model_shard_count(self->model); i++) {
+        if (self->bad_metadata[i]) {
+            json_text(NULL, ww_model_shard(self->model, i)->path);
         }
     }
     json_array_end();
@@ -58,6 +75,14 @@ static void print_check(const check *self) {
             putchar('\n');
         }
     }
+    for (size_t i = 0; i < ww_model_shard_count(self->model); i++) {
+        if (self->bad_metadata[i]) {
+            const char *path = ww_model_shard(self->model, i)->path;
+            fputs("bad metadata in ", stdout);
+            print_text(stdout, path, strlen(path));
+            putchar('\n');
+        }
+    }
     size_t unchecked = count - self->good - self->bad_count;
     printf("%zu tensor%s: %zu good, %zu bad, %zu not checked\n", count, count == 1 ? "" : "s",
            self->good, self->bad_count, unchecked);
@@ -73,7 +98,8 @@ static int verify(check *self, ww_context *context, const arguments *given) {
         return fail_library(given);
     }
     self->bad = calloc(ww_model_tensor_count(self->model) + 1, sizeof *self->bad);
-    if (!self->bad) {
+    self->bad_metadata = calloc(ww_model_shard_count(self->model), sizeof *self->bad_metadata);
+    if (!self->bad || !self->bad_metadata) {
         return fail(given, EXIT_FAILED, "out of memory");
     }
     ww_load_options options = WW_OPTIONS(ww_load_options);
@@ -82,8 +108,9 @@ static int verify(check *self, ww_context *context, const arguments *given) {
     if (status != WW_OK && status != WW_ERR_CHECKSUM) {
         return fail_library(given);
     }
+    check_metadata(self);
     if (given->json) {
-        json_check(self, context);
+        json_check(self, context, status == WW_OK);
     } else {
         print_check(self);
     }
@@ -103,17 +130,19 @@ static int run(const arguments *given) {
     }
     free(self.message);
     free(self.bad);
+    free(self.bad_metadata);
     ww_model_close(self.model);
     ww_context_destroy(context);
     return status;
 }
 
-const command verify_command = {"verify",
-                                "MODEL...",
-                                1,
-                                SIZE_MAX,
-                                "check every tensor against its checksum",
-                                "It lists the bad tensors, and exits with 1 if there are any. "
-                                "Tensors that have no\nchecksum are counted as not checked.",
-                                "dvjh",
-                                run};
+const command verify_command = {
+    "verify",
+    "MODEL...",
+    1,
+    SIZE_MAX,
+    "check tensors and metadata against their checksums",
+    "It lists the bad tensors and the files with bad metadata, and exits with 1 if there\n"
+    "are any. Tensors that have no checksum are counted as not checked.",
+    "dvjh",
+    run};

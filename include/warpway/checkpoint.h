@@ -27,7 +27,7 @@ typedef struct ww_save_options {
 
 /* After a failure or a crash at any moment, `path` is the whole old checkpoint or the whole new
  * one. The tensors must not change meanwhile. A context makes one save at a time, so this first
- * waits for any that is under way. */
+ * waits for any that is under way. A link to a file is replaced, and that file is left alone. */
 WW_API ww_status ww_save(ww_context *context, const char *path, const ww_save_tensor *tensors,
                          size_t count, const ww_save_options *options);
 
@@ -80,12 +80,19 @@ WW_API void ww_draft_destroy(ww_draft *draft);
 typedef void (*ww_damage_fn)(void *user, size_t tensor, const char *message);
 
 /* Checks every tensor that has a checksum, through 64 MiB of the context's device. If any is bad,
- * the result is WW_ERR_CHECKSUM. With `on_damage`, it goes on to the end first. */
+ * the result is WW_ERR_CHECKSUM. With `on_damage`, it goes on to the end first. If all are good,
+ * it checks each file's metadata. */
 WW_API ww_status ww_model_verify(ww_context *context, const ww_model *model, ww_damage_fn on_damage,
                                  void *user, const ww_load_options *options);
 
+/* WW_ERR_CHECKSUM if this file of the model has checksums, and its metadata is not as it was saved.
+ * Loads do not check that. */
+WW_API ww_status ww_model_verify_metadata(const ww_model *model, size_t shard);
+
 /* Saves a model's tensors and metadata anew, through 64 MiB of the context's device. `path` may be
- * where the model came from. A `shard_size` of 0 gives one file. */
+ * where the model came from. A `shard_size` of 0 gives one file. It is WW_ERR_INVALID, before
+ * anything is written, if a tensor that the model's index leaves out would be destroyed; or if a
+ * source lies in the folder `path`, and a checkpoint file there that is not a source would be. */
 WW_API ww_status ww_model_convert(ww_context *context, const ww_model *model, const char *path,
                                   uint64_t shard_size, const ww_load_options *options);
 

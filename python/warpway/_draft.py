@@ -11,6 +11,7 @@ from typing import Any
 from . import _native
 from ._framework import Source, source_finder
 from ._model import Path
+from ._outranked import warn_if_outranked
 from ._transfer import context_for
 from .errors import InvalidArgumentError
 
@@ -92,6 +93,10 @@ class Draft:
         self._metadata = _encode_metadata(metadata)
         self._shard_size = _shard_bytes(shard_size)
         self._via = via
+        # Now, since the working directory may change before an asynchronous save ends.
+        self._absolute_path = os.path.join(
+            b"" if os.path.isabs(self.path) else os.getcwdb(), self.path
+        )
         self._handle: _native.Draft | None = None
         self.report = _native.new_report()
 
@@ -157,6 +162,8 @@ class Draft:
     def commit(self) -> None:
         assert self._handle is not None
         _native.commit_draft(self._handle, self._via, self.report)
+        if not self._shard_size:
+            warn_if_outranked(os.fsdecode(self._absolute_path))
 
     def close(self) -> None:
         if self._handle is not None:

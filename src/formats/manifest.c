@@ -12,8 +12,12 @@
 static const struct {
     const char *key;
     size_t offset;
-} fields[] = {FIELD("version", version), FIELD("id", id), FIELD("added_format", added_format),
-              FIELD("empty_metadata", empty_metadata), FIELD("crc32c", checksums)};
+} fields[] = {FIELD("version", version),
+              FIELD("id", id),
+              FIELD("added_format", added_format),
+              FIELD("empty_metadata", empty_metadata),
+              FIELD("crc32c", checksums),
+              {WW_MANIFEST_SUM_KEY, offsetof(ww_manifest, metadata_sum)}};
 
 bool ww_manifest_owns(ww_string key) {
     return key.size >= strlen(PREFIX) && memcmp(key.text, PREFIX, strlen(PREFIX)) == 0;
@@ -66,7 +70,7 @@ size_t ww_manifest_entries(ww_metadata entries[WW_MANIFEST_MOST_ENTRIES],
 }
 
 /* Eight digits at once. With many small tensors, printf would cost more than the checksums do. */
-static void spell_half(char *digits, uint32_t value) {
+void ww_manifest_spell_sum(char digits[WW_MANIFEST_SUM_DIGITS], uint32_t value) {
     const uint64_t each = UINT64_C(0x0101010101010101);
     uint64_t nibbles = value;
     nibbles = (nibbles | nibbles << 16) & UINT64_C(0x0000FFFF0000FFFF);
@@ -78,20 +82,65 @@ static void spell_half(char *digits, uint32_t value) {
 }
 
 void ww_manifest_spell(char digits[WW_MANIFEST_DIGITS], uint64_t value) {
-    spell_half(digits, (uint32_t)(value >> 32));
-    spell_half(digits + (WW_MANIFEST_DIGITS / 2), (uint32_t)value);
+    ww_manifest_spell_sum(digits, (uint32_t)(value >> 32));
+    ww_manifest_spell_sum(digits + (WW_MANIFEST_DIGITS / 2), (uint32_t)value);
 }
 
-uint64_t ww_manifest_pair(ww_string name, uint32_t crc) {
-    uint32_t of_name = ~crc32_iscsi((unsigned char *)name.text, (int)name.size, UINT32_MAX);
-    return (uint64_t)of_name << 32 | crc;
+static uint32_t add_bytes(uint32_t state, const void *data, size_t size) {
+    return crc32_iscsi((unsigned char *)data, (int)size, state);
+}
+
+static uint32_t add_number(uint32_t state, uint64_t number) {
+    number = htole64(number);
+    return add_bytes(state, &number, sizeof number);
+}
+
+static uint32_t add_string(uint32_t state, ww_string text) {
+    return add_bytes(add_number(state, text.size), text.text, text.size);
+}
+
+uint64_t ww_manifest_pair(const ww_tensor *tensor, uint32_t crc) {
+    uint32_t state = add_string(UINT32_MAX, tensor->name);
+    state = add_string(state, ww_string_of(ww_dtype_name(tensor->dtype)));
+    for (uint32_t i = 0; i < tensor->rank; i++) {
+        state = add_number(state, tensor->shape[i]);
+    }
+    return (uint64_t)~state << 32 | crc;
+}
+
+static int by_entry(const void *left, const void *right) {
+    const ww_metadata *a = left;
+    const ww_metadata *b = right;
+    int order = ww_string_compare(a->key, b->key);
+    return order ? order : ww_string_compare(a->value, b->value);
+}
+
+ww_status ww_manifest_sum(uint32_t *crc, const ww_metadata *entries, size_t count) {
+    ww_metadata *sorted = calloc(count + 1, sizeof *sorted);
+    if (!sorted) {
+        return ww_fail_memory();
+    }
+    size_t used = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!ww_string_is(entries[i].key, WW_MANIFEST_SUM_KEY)) {
+            sorted[used++] = entries[i];
+        }
+    }
+    qsort(sorted, used, sizeof *sorted, by_entry);
+    uint32_t state = UINT32_MAX;
+    for (size_t i = 0; i < used; i++) {
+        state = add_string(add_string(state, sorted[i].key), sorted[i].value);
+    }
+    free(sorted);
+    *crc = ~state;
+    return WW_OK;
 }
 
 static int by_pair(const void *left, const void *right) {
     return memcmp(left, right, WW_MANIFEST_DIGITS);
 }
 
-static int by_name(const void *left, const void *right) {
+static int by_description(const void *left, const void *right) {
     return memcmp(left, right, WW_MANIFEST_DIGITS / 2);
 }
 
@@ -126,8 +175,9 @@ ww_status ww_manifest_find(ww_listing *listing, ww_manifest *manifest, uint64_t 
         return ww_fail_memory();
     }
     if (!bsearch(digits, sorted, count, sizeof digits, by_pair)) {
-        *listing = bsearch(digits, sorted, count, sizeof digits, by_name) ? WW_LISTED_OTHERWISE
-                                                                          : WW_NOT_LISTED;
+        *listing = bsearch(digits, sorted, count, sizeof digits, by_description)
+                       ? WW_LISTED_OTHERWISE
+                       : WW_NOT_LISTED;
     }
     return WW_OK;
 }

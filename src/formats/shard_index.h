@@ -5,6 +5,7 @@
 #include "formats/json.h"
 
 #define WW_INDEX_NAME "model.safetensors.index.json"
+#define WW_SINGLE_NAME "model.safetensors"
 
 typedef struct ww_index_entry {
     ww_string tensor;

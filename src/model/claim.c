@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <isa-l/crc.h>
 #include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -37,7 +38,8 @@ static bool lock_named(const ww_site *site, const char *name, int descriptor) {
 }
 
 static uint32_t target_tag(const ww_site *site) {
-    return (uint32_t)(ww_manifest_pair(ww_string_of(site->target.text), 0) >> 32);
+    return ~crc32_iscsi((unsigned char *)site->target.text, (int)strlen(site->target.text),
+                        UINT32_MAX);
 }
 
 ww_status ww_claim_take(ww_site *site) {
@@ -62,14 +64,18 @@ ww_status ww_claim_take(ww_site *site) {
     return ww_fail(WW_ERR_IO, "%s: files that are made there keep vanishing", site->folder);
 }
 
+/* NFS locks only what is open for writing, which another user's file cannot be. */
+static int open_lock(const ww_site *site, int flags) {
+    flags |= O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
+    int opened = openat(site->descriptor, WW_LOCK_NAME, flags | O_RDWR, 0666);
+    return opened < 0 && errno == EACCES
+               ? openat(site->descriptor, WW_LOCK_NAME, flags | O_RDONLY, 0666)
+               : opened;
+}
+
 ww_status ww_claim_folder(int *descriptor, const ww_site *site, double timeout) {
-    const int flags = O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_CREAT;
     for (ww_wait wait = {0}; ww_waited(&wait) <= timeout; usleep(2000)) {
-        /* NFS locks only what is open for writing, which another user's file cannot be. */
-        int opened = openat(site->descriptor, WW_LOCK_NAME, flags | O_RDWR, 0666);
-        if (opened < 0 && errno == EACCES) {
-            opened = openat(site->descriptor, WW_LOCK_NAME, flags | O_RDONLY, 0666);
-        }
+        int opened = open_lock(site, O_CREAT);
         if (opened < 0) {
             return ww_site_fail(site, WW_LOCK_NAME, "create");
         }
@@ -109,13 +115,29 @@ static bool is_local(const ww_site *site) {
 
 /* A shared file system may be mounted so that one machine does not see another's locks. Ranks that
  * save their own files side by side must not take each other for dead. */
+static bool lock_tells(const ww_site *site, int descriptor) {
+    struct stat state;
+    return is_local(site) ||
+           (fstat(descriptor, &state) == 0 && time(NULL) - state.st_mtime > DAY_SECONDS);
+}
+
 static bool is_dead(const ww_site *site, const char *claim, int descriptor) {
     char tag[9];
     snprintf(tag, sizeof tag, "%08" PRIx32, target_tag(site));
-    struct stat state;
     return try_lock(descriptor, LOCK_SH) &&
-           (strncmp(claim + PREFIX_LENGTH, tag, 8) == 0 || is_local(site) ||
-            (fstat(descriptor, &state) == 0 && time(NULL) - state.st_mtime > DAY_SECONDS));
+           (strncmp(claim + PREFIX_LENGTH, tag, 8) == 0 || lock_tells(site, descriptor));
+}
+
+static void sweep_lock(const ww_site *site) {
+    int descriptor = open_lock(site, 0);
+    if (descriptor < 0) {
+        return;
+    }
+    if (lock_tells(site, descriptor) && lock_named(site, WW_LOCK_NAME, descriptor)) {
+        unlinkat(site->descriptor, WW_LOCK_NAME, 0);
+    }
+    flock(descriptor, LOCK_UN);
+    close(descriptor);
 }
 
 /* Asked once the save is known to be dead, after which no new index can list its shards. The flush
@@ -182,6 +204,7 @@ static int by_bytes(const struct dirent **left, const struct dirent **right) {
 }
 
 void ww_claims_sweep(const ww_site *site) {
+    sweep_lock(site);
     struct stat folder = {0};
     fstat(site->descriptor, &folder);
     if (!site->sharded && latest.device == folder.st_dev && latest.folder == folder.st_ino &&

@@ -79,24 +79,27 @@ static ww_status remove_file(const ww_site *site, const char *name) {
 }
 
 /* By name as well as by the old index, which a save that died may have replaced already. */
-static int has_usual_name(const struct dirent *entry) {
+int ww_has_usual_name(const struct dirent *entry) {
     int end = 0;
     // NOLINTNEXTLINE(bugprone-unused-return-value)
     sscanf(entry->d_name, "model-%*[0-9]-of-%*[0-9].safetensors%n", &end);
-    return (end > 0 && !entry->d_name[end]) || strcmp(entry->d_name, "model.safetensors") == 0;
+    return (end > 0 && !entry->d_name[end]) || strcmp(entry->d_name, WW_SINGLE_NAME) == 0;
+}
+
+bool ww_goes_with_index(const char *name) {
+    return name[0] != '.' && !strchr(name, '/') && ww_text_ends_with(name, ".safetensors");
 }
 
 static ww_status remove_old_files(const ww_site *site, const ww_shard_index *old) {
     for (size_t i = 0; i < old->entries.count; i++) {
         const char *name = old->entries.items[i].file.text;
         bool repeat = i > 0 && strcmp(name, old->entries.items[i - 1].file.text) == 0;
-        if (!repeat && name[0] != '.' && !strchr(name, '/') &&
-            ww_text_ends_with(name, ".safetensors")) {
+        if (!repeat && ww_goes_with_index(name)) {
             WW_TRY(remove_file(site, name));
         }
     }
     struct dirent **entries = NULL;
-    int count = scandirat(site->descriptor, ".", &entries, has_usual_name, NULL);
+    int count = scandirat(site->descriptor, ".", &entries, ww_has_usual_name, NULL);
     ww_status status = count < 0 ? ww_fail_system(errno, site->folder, "list") : WW_OK;
     for (int i = 0; i < count; i++) {
         status = status == WW_OK ? remove_file(site, entries[i]->d_name) : status;

@@ -103,9 +103,14 @@ ww_status ww_model_convert(ww_context *context, const ww_model *model, const cha
     WW_TRY(ww_options_copy(&given, sizeof given, options));
     conversion self = {.context = context};
     ww_save_options save = {.size = sizeof save, .shard_size = shard_size, .io = given.io};
+    /* New checksums would otherwise vouch for damaged metadata. */
+    WW_TRY(ww_model_check_metadata(model, &given));
     WW_TRY(create_draft(&self, model, path, save));
-    ww_status status =
-        ww_model_scan(context, model, (ww_scan_hooks){write_window, NULL, &self}, options);
+    /* The draft has waited for the context's earlier saves, and has touched no file yet. */
+    ww_status status = ww_model_check_losses(model, path, shard_size > 0);
+    if (status == WW_OK) {
+        status = ww_model_scan(context, model, (ww_scan_hooks){write_window, NULL, &self}, options);
+    }
     if (status == WW_OK) {
         status = ww_draft_commit(self.draft, given.io);
     }

@@ -31,6 +31,35 @@ ww_status ww_path_join(const char **path, ww_arena *arena, const char *folder, s
     return *path ? WW_OK : ww_fail_memory();
 }
 
+ww_status ww_path_beside(const char **path, ww_arena *arena, const char *file, const char *name) {
+    const char *slash = strrchr(file, '/');
+    return ww_path_join(path, arena, file, slash ? (size_t)(slash + 1 - file) : 0, name);
+}
+
+/* A broken link is not absent, and nor is a file that may not be looked at. */
+static bool is_absent(const char *path) {
+    struct stat state;
+    return lstat(path, &state) != 0 && errno == ENOENT;
+}
+
+ww_status ww_index_successor(const char **single, ww_arena *arena, const ww_shard_index *index,
+                             const char *path) {
+    *single = NULL;
+    const char *other = NULL;
+    const ww_index_entry *entries = index->entries.items;
+    for (size_t i = 0; i < index->entries.count; i++) {
+        if (i == 0 || ww_string_compare(entries[i].file, entries[i - 1].file) != 0) {
+            WW_TRY(ww_path_beside(&other, arena, path, entries[i].file.text));
+            if (!is_absent(other)) {
+                return WW_OK;
+            }
+        }
+    }
+    WW_TRY(ww_path_beside(&other, arena, path, WW_SINGLE_NAME));
+    *single = is_absent(other) ? NULL : other;
+    return WW_OK;
+}
+
 static ww_status add(ww_path_list *paths, ww_arena *arena, const listing *list, const char *name) {
     const char *path = NULL;
     WW_TRY(ww_path_join(&path, arena, list->folder, strlen(list->folder), name));

@@ -190,14 +190,21 @@ static ww_status write_header(ww_output *header, ww_layout *layout, const ww_lay
     const ww_tensor *tensors = layout->tensors + shard->first;
     for (size_t i = 0; i < shard->count; i++) {
         ww_manifest_spell(digits + (i * WW_MANIFEST_DIGITS),
-                          ww_manifest_pair(tensors[i].name, layout->crcs[shard->first + i]));
+                          ww_manifest_pair(&tensors[i], layout->crcs[shard->first + i]));
     }
     layout->manifest.checksums = (ww_string){digits, shard->count * WW_MANIFEST_DIGITS};
-    size_t added =
+    char sum[WW_MANIFEST_SUM_DIGITS] = {0};
+    layout->manifest.metadata_sum = (ww_string){sum, sizeof sum};
+    size_t entries =
+        layout->metadata_count +
         ww_manifest_entries(layout->metadata + layout->metadata_count, &layout->manifest);
-    ww_status status = ww_safetensors_write(header, tensors, shard->count, layout->metadata,
-                                            layout->metadata_count + added);
-    layout->manifest.checksums = (ww_string){0};
+    uint32_t crc = 0;
+    ww_status status = ww_manifest_sum(&crc, layout->metadata, entries);
+    if (status == WW_OK) {
+        ww_manifest_spell_sum(sum, crc);
+        status = ww_safetensors_write(header, tensors, shard->count, layout->metadata, entries);
+    }
+    layout->manifest.checksums = layout->manifest.metadata_sum = (ww_string){0};
     free(digits);
     return status;
 }

@@ -40,24 +40,26 @@ static int name_against_entry(const void *name, const void *entry) {
 }
 
 /* Drops the tensors that the index does not assign to this file. */
-static ww_status keep_assigned(ww_header *header, const assignment *assigned) {
+static ww_status keep_assigned(ww_model_file *file, ww_header *header, const assignment *assigned) {
     bool *found = calloc(assigned->count, sizeof *found);
     if (!found) {
         return ww_fail_memory();
     }
     size_t kept = 0;
-    for (size_t i = 0; i < header->tensors.count; i++) {
+    ww_status status = WW_OK;
+    for (size_t i = 0; i < header->tensors.count && status == WW_OK; i++) {
         const ww_index_entry *entry = bsearch(&header->tensors.items[i].name, assigned->entries,
                                               assigned->count, sizeof *entry, name_against_entry);
         if (entry) {
             found[entry - assigned->entries] = true;
             header->tensors.items[kept++] = header->tensors.items[i];
+        } else {
+            status = WW_APPEND(file->unlisted, header->tensors.items[i].name);
         }
     }
     header->tensors.count = kept;
     const bool *missing = memchr(found, false, assigned->count);
-    ww_status status = WW_OK;
-    if (missing) {
+    if (missing && status == WW_OK) {
         status = ww_fail(WW_ERR_FORMAT,
                          "lacks tensor " WW_QUOTED ", which %s puts there; are both from the same "
                          "revision?",
@@ -72,6 +74,10 @@ static ww_status read_shard(ww_model *model, ww_header *header, const assignment
     ww_model_file *entry = &model->files.items[shard];
     ww_input input = input_of(entry->file);
     ww_status status = ww_safetensors_read(header, &model->arena, &input);
+    if (status == WW_OK) {
+        status =
+            ww_manifest_sum(&entry->metadata_crc, header->metadata.items, header->metadata.count);
+    }
     bool has_checksums = ww_manifest_extract(&entry->manifest, header);
     entry->about = (ww_shard){entry->file->path,      input.size,
                               header->has_metadata,   header->metadata.count,
@@ -79,7 +85,7 @@ static ww_status read_shard(ww_model *model, ww_header *header, const assignment
     entry->first_tensor = model->tensors.count;
     WW_TRY(status);
     if (assigned) {
-        WW_TRY(keep_assigned(header, assigned));
+        WW_TRY(keep_assigned(entry, header, assigned));
     }
     for (size_t i = 0; i < header->tensors.count; i++) {
         header->tensors.items[i].shard = shard;
@@ -106,7 +112,6 @@ static ww_status add_shard(ww_model *model, const char *path, const assignment *
 
 static ww_status add_indexed_shards(ww_model *model, const ww_shard_index *index,
                                     const char *path) {
-    const char *slash = strrchr(path, '/');
     const ww_index_entry *entries = index->entries.items;
     for (size_t first = 0, next = 0; first < index->entries.count; first = next) {
         for (next = first + 1; next < index->entries.count &&
@@ -118,8 +123,7 @@ static ww_status add_indexed_shards(ww_model *model, const ww_shard_index *index
             }
         }
         const char *shard = NULL;
-        WW_TRY(ww_path_join(&shard, &model->arena, path, slash ? (size_t)(slash + 1 - path) : 0,
-                            entries[first].file.text));
+        WW_TRY(ww_path_beside(&shard, &model->arena, path, entries[first].file.text));
         WW_TRY(add_shard(model, shard, &(assignment){entries + first, next - first, path}));
     }
     return WW_OK;
@@ -143,7 +147,8 @@ static void find_strangers(ww_model *model, size_t first) {
     }
 }
 
-static ww_status add_file(ww_model *model, const char *path) {
+/* `may_yield` is for a folder's own index, which the caller did not ask for by name. */
+static ww_status add_file(ww_model *model, const char *path, bool may_yield) {
     if (!ww_text_ends_with(path, ".json")) {
         return add_shard(model, path, NULL);
     }
@@ -152,8 +157,12 @@ static ww_status add_file(ww_model *model, const char *path) {
     ww_arena strings = {0};
     size_t first = model->files.count;
     ww_status status = ww_index_open(&file, &index, &strings, path);
+    const char *single = NULL;
+    if (status == WW_OK && may_yield) {
+        status = ww_index_successor(&single, &strings, &index, path);
+    }
     if (status == WW_OK) {
-        status = add_indexed_shards(model, &index, path);
+        status = single ? add_shard(model, single, NULL) : add_indexed_shards(model, &index, path);
         find_strangers(model, first);
         /* A save replaces the index before it touches a shard that the index lists. */
         struct stat now;
@@ -169,16 +178,16 @@ static ww_status add_path(ww_model *model, const char *path) {
     WW_REQUIRE(path);
     struct stat state;
     if (stat(path, &state) != 0 || !S_ISDIR(state.st_mode)) {
-        return add_file(model, path);
+        return add_file(model, path, false);
     }
     const char *index = NULL;
     WW_TRY(ww_path_join(&index, &model->arena, path, strlen(path), WW_INDEX_NAME));
     ww_path_list paths = {0};
     ww_status status = ww_folder_list(&paths, &model->arena, path);
-    for (size_t i = 0; i < paths.count && status == WW_OK; i++) {
-        status = add_file(model, paths.items[i]);
-    }
     bool indexed = paths.count == 1 && strcasecmp(paths.items[0], index) == 0;
+    for (size_t i = 0; i < paths.count && status == WW_OK; i++) {
+        status = add_file(model, paths.items[i], indexed);
+    }
     model->overtaken |=
         !indexed && (status == WW_OK || status == WW_ERR_NOT_FOUND) && stat(index, &state) == 0;
     free((void *)paths.items);
@@ -240,6 +249,7 @@ void ww_model_close(ww_model *model) {
     for (size_t i = 0; i < model->files.count; i++) {
         ww_file_release(model->files.items[i].file);
         free((void *)model->files.items[i].about.metadata);
+        free(model->files.items[i].unlisted.items);
         ww_manifest_free(&model->files.items[i].manifest);
     }
     free(model->files.items);
@@ -269,18 +279,23 @@ static int name_against_tensor(const void *name, const void *tensor) {
     return ww_string_compare(*(const ww_string *)name, (*(const ww_tensor *const *)tensor)->name);
 }
 
+const ww_tensor *ww_model_tensor_named(const ww_model *model, ww_string name) {
+    const ww_tensor *const *found =
+        (const ww_tensor *const *)bsearch(&name, (const void *)model->by_name, model->tensors.count,
+                                          sizeof(ww_tensor *), name_against_tensor);
+    return found ? *found : NULL;
+}
+
 ww_status ww_model_find(size_t *index, const ww_model *model, const char *name) {
     WW_REQUIRE(index);
     WW_REQUIRE(model);
     WW_REQUIRE(name);
-    const ww_tensor *const *found = (const ww_tensor *const *)bsearch(
-        &(ww_string){name, strlen(name)}, (const void *)model->by_name, model->tensors.count,
-        sizeof(ww_tensor *), name_against_tensor);
+    const ww_tensor *found = ww_model_tensor_named(model, ww_string_of(name));
     if (!found) {
         return ww_fail(WW_ERR_NOT_FOUND, "%s%s: no tensor is named " WW_QUOTED,
                        model->files.items[0].about.path,
                        model->files.count > 1 ? " and the other shards" : "", name);
     }
-    *index = (size_t)(*found - model->tensors.items);
+    *index = (size_t)(found - model->tensors.items);
     return WW_OK;
 }

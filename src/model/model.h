@@ -12,8 +12,10 @@ typedef struct ww_model_file {
     ww_shard about;
     ww_file *file;
     size_t first_tensor;
+    WW_ARRAY(ww_string) unlisted; /* its tensors that the index does not assign to it */
     ww_manifest manifest;
-    const char *stranger; /* an earlier shard of the same index that another save wrote, or NULL */
+    uint32_t metadata_crc; /* of the metadata as it was found */
+    const char *stranger;  /* an earlier shard of the same index that another save wrote, or NULL */
     uint64_t header_size;
     uint32_t header_crc;
     _Atomic(int64_t) checked_stamp; /* at which the header was last known to be the same */
@@ -34,6 +36,16 @@ struct ww_model {
     bool overtaken; /* by a save, while it was being opened */
 };
 
+/* NULL if there is none. */
+const ww_tensor *ww_model_tensor_named(const ww_model *model, ww_string name);
+
+/* WW_ERR_INVALID if saving the model as `target` would destroy a tensor that the model leaves out,
+ * or, in a folder that holds any of its files, a checkpoint file that it was not read from. */
+ww_status ww_model_check_losses(const ww_model *model, const char *target, bool sharded);
+
+/* ww_model_verify_metadata for each file, unless the options turn checking off. */
+ww_status ww_model_check_metadata(const ww_model *model, const ww_load_options *options);
+
 /* WW_ERR_CHECKSUM if the tensor's file has checksums that cannot be used. */
 ww_status ww_model_check_manifest(const ww_model *model, size_t tensor);
 
@@ -49,8 +61,16 @@ typedef WW_ARRAY(const char *) ww_path_list;
  * go in `arena`, and the caller frees the array. */
 ww_status ww_folder_list(ww_path_list *paths, ww_arena *arena, const char *folder);
 
+/* Gives the model.safetensors beside the index at `path` if none of the index's shards exists, and
+ * otherwise NULL. transformers leaves such an index when it saves one file over shards. */
+ww_status ww_index_successor(const char **single, ww_arena *arena, const ww_shard_index *index,
+                             const char *path);
+
 /* The first `folder_size` bytes of `folder`, a slash if need be, and `name`; kept in `arena`. */
 ww_status ww_path_join(const char **path, ww_arena *arena, const char *folder, size_t folder_size,
                        const char *name);
+
+/* The same, for `name` in the folder of `file`. */
+ww_status ww_path_beside(const char **path, ww_arena *arena, const char *file, const char *name);
 
 #endif

@@ -148,5 +148,8 @@ ww_status ww_model_verify(ww_context *context, const ww_model *model, ww_damage_
                           void *user, const ww_load_options *options) {
     WW_TRACE("warpway verify");
     WW_REQUIRE(model);
-    return ww_model_scan(context, model, (ww_scan_hooks){NULL, on_damage, user}, options);
+    WW_TRY(ww_model_scan(context, model, (ww_scan_hooks){NULL, on_damage, user}, options));
+    ww_load_options given;
+    WW_TRY(ww_options_copy(&given, sizeof given, options));
+    return ww_model_check_metadata(model, &given);
 }

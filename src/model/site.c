@@ -7,8 +7,6 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#define MOST_LINKS 40
-
 ww_site_path ww_site_join(const ww_site *site, const char *name) {
     ww_site_path path;
     snprintf(path.text, sizeof path.text, "%s/%s", site->folder, name);
@@ -21,19 +19,17 @@ ww_status ww_site_fail(const ww_site *site, const char *name, const char *action
     return ww_fail_system(number, path.text, action);
 }
 
-/* Follows links as open would, even to a file that is not there yet. */
+/* Such as /dev/stdout, which the whole system needs. */
+static bool links_to_descriptor(const char *path) {
+    char start[sizeof "/proc/" - 1];
+    return readlink(path, start, sizeof start) == sizeof start &&
+           memcmp(start, "/proc/", sizeof start) == 0;
+}
+
+/* A link is itself replaced, since others may share the file behind it. That file only lends its
+ * permissions. */
 static ww_status find_file(ww_site *site) {
     char *path = site->folder;
-    char link[PATH_MAX];
-    ssize_t size = 0;
-    for (int links = 0; (size = readlink(path, link, sizeof link)) > 0; links++) {
-        size_t kept = link[0] == '/' ? 0 : (size_t)(strrchr(path, '/') + 1 - path);
-        if (links == MOST_LINKS || kept + (size_t)size >= sizeof site->folder) {
-            return ww_fail_system(links == MOST_LINKS ? ELOOP : ENAMETOOLONG, path, "open");
-        }
-        memcpy(path + kept, link, (size_t)size);
-        path[kept + (size_t)size] = '\0';
-    }
     site->replaces = stat(path, &site->old) == 0;
     if (!site->replaces && errno != ENOENT) {
         return ww_fail_system(errno, path, "open");
@@ -42,7 +38,7 @@ static ww_status find_file(ww_site *site) {
     if (!slash[1] || (site->replaces && S_ISDIR(site->old.st_mode))) {
         return ww_fail(WW_ERR_INVALID, "it is a folder; name a file in it, or give a shard size");
     }
-    if (site->replaces && !S_ISREG(site->old.st_mode)) {
+    if ((site->replaces && !S_ISREG(site->old.st_mode)) || links_to_descriptor(path)) {
         return ww_fail(WW_ERR_INVALID, "it is a pipe or device; name a regular file");
     }
     if (strlen(slash + 1) > NAME_MAX) {
@@ -71,7 +67,7 @@ static ww_status find_folder(ww_site *site) {
 static void find_old_shards(ww_site *site) {
     char first[64];
     snprintf(first, sizeof first, "model-00001-of-%05zu.safetensors", site->file_count);
-    const char *const names[] = {first, "model.safetensors", WW_INDEX_NAME};
+    const char *const names[] = {first, WW_SINGLE_NAME, WW_INDEX_NAME};
     for (size_t i = 0; i < sizeof names / sizeof *names && !site->replaces; i++) {
         site->replaces =
             fstatat(site->descriptor, names[i], &site->old, 0) == 0 && S_ISREG(site->old.st_mode);

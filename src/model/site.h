@@ -7,6 +7,7 @@
 
 #include "model/layout.h"
 
+#include <dirent.h>
 #include <sys/stat.h>
 
 /* Then 8 digits for the target's name, and 16 at random. */
@@ -60,6 +61,10 @@ ww_status ww_site_seal(const ww_site *site, ww_layout *layout);
 
 /* Puts them in the target's place. `timeout` bounds the wait for another save that is doing so. */
 ww_status ww_site_commit(ww_site *site, const ww_layout *layout, double timeout);
+
+/* What a commit of shards removes: files with these names, and these of the old index's files. */
+int ww_has_usual_name(const struct dirent *entry);
+bool ww_goes_with_index(const char *name);
 
 ww_status ww_claim_take(ww_site *site);
 

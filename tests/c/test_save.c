@@ -583,7 +583,14 @@ static void a_flipped_bit_names_the_tensor(void **state) {
 
 static void no_flipped_bit_of_a_header_goes_unnoticed(void **state) {
     rig *self = *state;
-    assert_ok(save_edition(self->context, "m", 1, 0));
+    const ww_save_tensor tensors[] = {
+        {TEXT("none"), WW_DTYPE_F32, 2, (const uint64_t[]){0, 4}, NULL},
+        {TEXT("some"), WW_DTYPE_U8, 1, (const uint64_t[]){3}, "123"}};
+    const ww_metadata step = {TEXT("step"), TEXT("1000")};
+    ww_save_options options = {sizeof options, 100, &step, 1, "pt", NULL};
+    assert_ok(ww_save(self->context, "d", tensors, COUNT(tensors), &options));
+    assert_int_equal(rename("d/model-00001-of-00001.safetensors", "m"), 0);
+    remove_folder("d");
     char header[4097] = {0};
     int descriptor = open("m", O_RDONLY);
     assert_int_equal(pread(descriptor, header, 4096, 0), 4096);

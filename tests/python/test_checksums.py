@@ -19,7 +19,8 @@ from files import BITS, crc32c, frame, raws, write, write_sparse
 # Every release must read this. e3069283 is the check value of CRC-32C, that of "123456789".
 VERSION_1 = frame(
     b'{"__metadata__":{"step":"7","format":"pt","warpway.version":"1",'
-    b'"warpway.added_format":"pt","warpway.crc32c":"2a94b2e9dd54c4abf2098b2de3069283"},'
+    b'"warpway.added_format":"pt","warpway.crc32c":"bb301bb0dd54c4abe8d1761ee3069283",'
+    b'"warpway.metadata_crc32c":"5ce8566d"},'
     b'"one":{"dtype":"F32","shape":[],"data_offsets":[0,4]},'
     b'"digits":{"dtype":"U8","shape":[3,3],"data_offsets":[4,13]}}'.ljust(4088),
     b"\x00\x00\x80\x3f123456789",
@@ -58,10 +59,69 @@ def test_version_1_is_read_and_written(folder, device):
     assert (folder / "n").read_bytes() == VERSION_1
 
 
-def test_the_list_is_as_documented(folder):
-    warpway.save(ARRAYS, folder / "m")
-    pairs = [crc32c(name.encode()) + crc32c(array.tobytes()) for name, array in ARRAYS.items()]
-    assert split(folder / "m")[0]["__metadata__"]["warpway.crc32c"] == "".join(pairs)
+def counted(text):
+    return struct.pack("<Q", len(text.encode())) + text.encode()
+
+
+def test_the_checksums_are_as_documented(folder):
+    warpway.save(ARRAYS, folder, {"é": "\0", "z": "", "zz": "1"}, shard_size=1000)
+    stored = split(folder / "model-00001-of-00001.safetensors")[0]["__metadata__"]
+    pairs = [
+        crc32c(counted(name) + counted("I32") + struct.pack("<Q", 50)) + crc32c(array.tobytes())
+        for name, array in ARRAYS.items()
+    ]
+    assert stored["warpway.crc32c"] == "".join(pairs)
+    total = stored.pop("warpway.metadata_crc32c")
+    assert total == crc32c(b"".join(counted(k) + counted(v) for k, v in sorted(stored.items())))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "name"),
+    [(b"[0,4]", b"[0,6]", "none"), (b"[2,3]", b"[3,2]", "grid"), (b"I32", b"F32", "grid")],
+)
+def test_a_changed_shape_or_dtype(folder, command, old, new, name):
+    path = folder / "m"
+    warpway.save({"none": np.ones((0, 4)), "grid": np.ones((2, 3), "int32")}, path)
+    path.write_bytes(path.read_bytes().replace(old, new))
+    assert_explained(command.error("load", path), path, name)
+    assert [tensor["name"] for tensor in command.json("verify", path, status=1)["bad"]] == [name]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b'"1000"', b'"3000"'),
+        (b'"step"', b'"stem"'),
+        (b"warpway.id", b"warpway.hd"),
+        (b"metadata_crc32c", b"metadata_crc32b"),
+    ],
+)
+def test_changed_metadata_fails_verify_but_no_load(folder, command, old, new):
+    warpway.save(ARRAYS, folder, {"step": "1000"}, shard_size=400)
+    path = folder / "model-00002-of-00002.safetensors"
+    path.write_bytes(path.read_bytes().replace(old, new))
+    result = command.json("verify", folder, status=1)
+    assert (result["verified"], result["good"], result["bad_metadata"]) == (False, 4, [str(path)])
+    assert result["error"].startswith(f"{path}: the metadata ")
+    assert "damaged, or another tool changed" in result["error"]
+    assert f"bad metadata in {path}\n" in command("verify", folder, status=1).stdout.decode()
+    assert raws(warpway.load(folder, framework="numpy")) == raws(ARRAYS)
+    assert warpway.last_report().checked == 4
+    assert command.error("convert", path, path) == result["error"]
+    command("convert", path, path, "--no-verify")
+    assert command.json("verify", folder)["verified"]
+
+
+def test_metadata_may_be_reordered_and_added_to(folder, command):
+    path = folder / "m"
+    warpway.save(ARRAYS, path, {"a": "1", "b": "2"})
+    header, data = split(path)
+    reordered = dict(reversed(header["__metadata__"].items()))
+    path.write_bytes(frame(header | {"__metadata__": reordered}, data))
+    assert command.json("verify", path)["verified"]
+    path.write_bytes(frame(header | {"__metadata__": reordered | {"c": "3"}}, data))
+    assert command.json("load", path)["checked"] == 4
+    assert command.json("verify", path, status=1)["bad_metadata"] == [str(path)]
 
 
 def test_every_way_of_loading_names_the_flipped_tensor(folder, command, device):

@@ -1,6 +1,7 @@
 """Saving from Python. Crashes and failures at each step are in tests/c/test_save.c."""
 
 import errno
+import fcntl
 import json
 import os
 import stat
@@ -16,7 +17,7 @@ import safetensors.torch
 import torch
 import warpway
 import warpway.torch
-from files import BITS, assert_same, raw, raws, write
+from files import BITS, assert_same, raw, raws, write, write_index
 from test_processes import run_python
 from warpway import _draft
 
@@ -248,20 +249,69 @@ def test_bad_targets(folder):
     assert (folder / "file").read_text() == "mine"
 
 
-def test_links_are_followed_and_permissions_kept(folder):
-    (folder / "real").mkdir()
-    (folder / "link").symlink_to("real/m")
+def test_a_link_is_replaced_and_permissions_kept(folder):
+    (folder / "blob").write_text("shared")
+    (folder / "blob").chmod(0o404)
+    (folder / "link").symlink_to("blob")
+    (folder / "broken").symlink_to("absent")
     previous = os.umask(0o027)
     try:
-        warpway.save({"x": torch.ones(2)}, folder / "link")
-        assert stat.S_IMODE((folder / "real/m").stat().st_mode) == 0o640
-        (folder / "real/m").chmod(0o404)
-        warpway.save({"y": torch.ones(2)}, folder / "link")
+        for name, mode in [("link", 0o404), ("link", 0o404), ("broken", 0o640)]:
+            warpway.save({"x": torch.ones(2)}, folder / name)
+            assert (folder / name).lstat().st_mode == stat.S_IFREG | mode
+            assert list(warpway.load(folder / name, "cpu")) == ["x"]
     finally:
         os.umask(previous)
-    assert (folder / "link").is_symlink()
-    assert stat.S_IMODE((folder / "real/m").stat().st_mode) == 0o404
-    assert list(warpway.load(folder / "real/m", "cpu")) == ["y"]
+    assert names_in(folder) == ["blob", "broken", "link"]
+    assert (folder / "blob").read_text() == "shared"
+
+
+def test_a_link_to_a_descriptor_is_not_replaced(folder):
+    with open(folder / "output", "wb") as file:
+        (folder / "stdout").symlink_to(f"/proc/self/fd/{file.fileno()}")
+        with pytest.raises(ValueError, match="name a regular file"):
+            warpway.save({"x": torch.ones(2)}, folder / "stdout")
+    assert (folder / "stdout").is_symlink()
+
+
+@pytest.mark.parametrize(
+    "save", [warpway.save, warpway.torch.save_file, lambda *a: warpway.save_async(*a).result()]
+)
+def test_a_file_that_the_index_outranks_is_warned_of(folder, caplog, save):
+    new, single = {"new": torch.ones(2)}, folder / "model.safetensors"
+    save(new, single)
+    write(folder / "a.safetensors", {"old": ("U8", [1])})
+    index = write_index(folder, {"old": "a.safetensors"})
+    save(new, folder / "other.safetensors")
+    assert not caplog.records
+    save(new, single)
+    [record] = caplog.records
+    assert (record.name, record.levelname) == ("warpway", "WARNING")
+    assert all(words in record.message for words in (str(single), str(index), "remove that index"))
+    assert list(warpway.load(folder, "cpu")) == ["old"]
+    (folder / "a.safetensors").unlink()
+    save(new, single)
+    assert len(caplog.records) == 1
+    assert list(warpway.load(folder, "cpu")) == ["new"]
+
+
+def test_an_index_yields_only_if_all_its_shards_are_gone(folder, command):
+    write(folder / "model.safetensors", {"new": ("U8", [1])})
+    index = write_index(folder, {"a": "a.safetensors", "b": "b.safetensors"})
+    assert [tensor["name"] for tensor in command.json("inspect", folder)["tensors"]] == ["new"]
+    assert "a.safetensors: is missing" in command.error("inspect", index)
+    write(folder / "b.safetensors", {"b": ("U8", [1])})
+    assert "a.safetensors: is missing" in command.error("inspect", folder)
+
+
+def test_a_save_of_one_file_removes_a_dead_lock_only():
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        with open(f"{folder}/.warpway-lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            warpway.save({"x": torch.ones(2)}, f"{folder}/m")
+            assert sorted(os.listdir(folder)) == [".warpway-lock", "m"]
+        warpway.save({"x": torch.ones(2)}, f"{folder}/m")
+        assert os.listdir(folder) == ["m"]
 
 
 def test_saving_over_the_file_that_the_tensors_are_mapped_from(folder):

@@ -1,0 +1,103 @@
+"""What convert may and may not destroy."""
+
+import pytest
+import warpway
+from files import raws, write, write_index
+
+BYTE = ("U8", [1])
+INDEX = "model.safetensors.index.json"
+USUAL = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"]
+NEW = ["model-00001-of-00001.safetensors", INDEX]
+SHARDED = ["--shard-size", "1K"]
+
+
+def contents_of(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def write_shards(folder, names=USUAL, extra=()):
+    second = write(folder / names[1], dict.fromkeys(["b", *extra], BYTE))
+    write_index(folder, {"a": names[0], "b": names[1]})
+    return write(folder / names[0], {"a": BYTE}) | {"b": second["b"]}
+
+
+def refusal(command, folder, *arguments):
+    before = contents_of(folder)
+    message = command.error("convert", *arguments)
+    assert "not saved, and unchanged" in message
+    assert contents_of(folder) == before
+    return message
+
+
+@pytest.mark.parametrize("names", [USUAL, ["one.safetensors", "two.safetensors"]])
+def test_a_tensor_that_the_index_leaves_out_is_not_destroyed(folder, command, names):
+    expected = write_shards(folder, names, ["mtp.weight"])
+    for target in ([folder, *SHARDED], [folder / names[1]]):
+        message = refusal(command, folder, folder, *target)
+        assert f'tensor "mtp.weight" would be lost with {folder / names[1]}' in message
+    for target, *flags in ([folder / "out", *SHARDED], [folder / "out.safetensors"]):
+        command("convert", folder, target, *flags)
+        assert raws(warpway.load(target, "cpu")) == expected
+
+
+def test_a_duplicate_in_a_second_shard_may_go(folder, command):
+    expected = write_shards(folder, extra=["a"])
+    command("convert", folder, folder, *SHARDED)
+    assert names_in(folder) == NEW
+    assert raws(warpway.load(folder, "cpu")) == expected
+
+
+def test_a_single_file_beside_the_index_is_not_destroyed(folder, command):
+    write_shards(folder)
+    single = folder / "model.safetensors"
+    expected = write(single, {"a": BYTE, "b": BYTE})
+    assert f"{single} would be lost" in refusal(command, folder, folder, folder, *SHARDED)
+    assert f"{USUAL[0]} would be lost" in refusal(command, folder, single, folder, *SHARDED)
+    for name in USUAL:
+        (folder / name).unlink()
+    command("convert", folder, folder, *SHARDED)
+    assert names_in(folder) == NEW
+    assert raws(warpway.load(folder, "cpu")) == expected
+
+
+@pytest.mark.parametrize(
+    "source", ["ad/optimizer", "ad/sub/optimizer", "ad/out", "in", "alias/out"]
+)
+def test_another_checkpoint_beside_the_source_is_not_destroyed(folder, command, source):
+    (folder / "ad/sub").mkdir(parents=True)
+    for name in ("ad/optimizer", "ad/sub/optimizer", "ad/model.safetensors", "blob"):
+        write(folder / name, {"x": BYTE})
+    for link, target in {"ad/out": "../blob", "in": "ad/optimizer", "alias": "ad"}.items():
+        (folder / link).symlink_to(target)
+    message = refusal(command, folder, folder / source, folder / "ad", *SHARDED)
+    assert f"{folder}/ad/model.safetensors would be lost" in message
+
+
+def test_an_index_that_was_not_read_is_not_destroyed(folder, command):
+    source = folder / "optimizer.safetensors"
+    write(source, {"x": BYTE})
+    write_shards(folder, ["one.safetensors", "two.safetensors"])
+    assert "one.safetensors would be lost" in refusal(command, folder, source, folder, *SHARDED)
+    write_shards(folder, ["one.bin", "two.bin"])
+    assert f"{INDEX} would be lost" in refusal(command, folder, source, folder, *SHARDED)
+    (folder / INDEX).write_text("{")
+    assert f"{INDEX} would be lost" in refusal(command, folder, source, folder, *SHARDED)
+
+
+def test_a_source_from_elsewhere_replaces_the_checkpoint(folder, command):
+    (folder / "d").mkdir()
+    write_shards(folder / "d", extra=["c"])
+    expected = write(folder / "d2", {"x": BYTE})
+    command("convert", folder / "d2", folder / "d", *SHARDED)
+    assert names_in(folder / "d") == NEW
+    assert raws(warpway.load(folder / "d", "cpu")) == expected
+
+
+def test_a_source_with_another_name_stays(folder, command):
+    write(folder / "diffusion_pytorch_model.safetensors", {"x": BYTE})
+    command("convert", folder, folder, *SHARDED)
+    assert names_in(folder) == ["diffusion_pytorch_model.safetensors", *NEW]
