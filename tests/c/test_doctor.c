@@ -502,7 +502,7 @@ static void probes_agree_with_real_calls(void **state) {
 
 static void a_file_is_only_read(void **state) {
     (void)state;
-    const uint64_t sizes[][2] = {{3 * MIB, MIB}, {9000, 8192}, {5, 5}, {0, MIB}};
+    const uint64_t sizes[][2] = {{3 * MIB, 2 * MIB}, {9000, 8192}, {5, 5}, {0, 2 * MIB}};
     for (size_t i = 0; i < COUNT(sizes); i++) {
         const char *name = text("file-%zu", i);
         write_pattern(name, 0, sizes[i][0]);
@@ -511,7 +511,7 @@ static void a_file_is_only_read(void **state) {
         examine(name, (ww_context_options){0});
         assert_int_equal(probe_of(WW_PATH_STAGED, WW_GET)->bytes, sizes[i][1]);
         assert_int_equal(probe_of(WW_PATH_DIRECT, WW_GET)->bytes, sizes[i][1]);
-        assert_int_equal(probe_of(WW_PATH_STAGED, WW_PUT)->bytes, MIB);
+        assert_int_equal(probe_of(WW_PATH_STAGED, WW_PUT)->bytes, 2 * MIB);
         struct stat after;
         assert_int_equal(stat(name, &after), 0);
         assert_true((uint64_t)after.st_size == sizes[i][0] && after.st_mtim.tv_sec == 1000);
