@@ -251,8 +251,8 @@ void ww_stream_destroy(ww_stream *stream) {
      */
     if (drained && (!context->gpu || await_departure(stream)) &&
         ww_context_enter(context) == WW_OK) {
-        if (stream->in_cufile) {
-            ww_cufile_stream_unregister(stream->options.stream);
+        if (stream->cufile_stream) {
+            ww_cufile_stream_return(stream->cufile_stream, context->gpu);
         }
         ww_courier_close(&stream->courier);
         free_ended(stream);

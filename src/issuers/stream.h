@@ -35,7 +35,7 @@ struct ww_stream {
     ww_courier courier; /* unused in a host context */
     pthread_t creator;
     pthread_t server;
-    bool in_cufile;
+    void *cufile_stream;    /* which runs in step with the caller's; NULL until it is needed */
     ww_report cufile_notes; /* from planning, for when the bytes have been counted */
     uint64_t launched;
     unsigned last_blocks;
@@ -65,7 +65,7 @@ static inline ww_order ww_stream_order(const ww_stream_operation *operation,
 void *ww_stream_serve(void *argument);
 
 /* Hands the operation to cuFile's stream API, if that is its path. What cuFile takes leaves
- * `segments`. After a failure it has taken nothing. */
+ * `segments`. After a failure, `queued_count` says whether it has taken any. */
 ww_status ww_stream_offer_to_cufile(ww_stream *stream, ww_stream_operation *operation);
 
 /* Once the stream has passed them: checks how cuFile's requests went, and counts their bytes. */

@@ -58,22 +58,26 @@ static ww_status divide(ww_segment_list *left_over, ww_context *context,
 }
 
 static ww_status enqueue(ww_stream *stream, ww_stream_operation *operation) {
-    if (!stream->in_cufile) {
-        /* Without it, cuFile only sets up more for each request. */
-        stream->in_cufile = ww_cufile_stream_register(stream->options.stream) == WW_OK;
+    size_t count = operation->queued_count;
+    operation->queued_count = 0;
+    if (count == 0) {
+        return WW_OK;
     }
-    for (size_t i = 0; i < operation->queued_count; i++) {
-        ww_queued_io *next = &operation->queued[i];
-        if (ww_cufile_enqueue(&next->io, stream->options.stream) == WW_OK) {
-            continue;
-        }
-        ww_status status = ww_fail_native(WW_ERR_UNAVAILABLE, ww_error_native(), "%s: %s",
-                                          next->segment.file->path, ww_error_message());
-        operation->queued_count = i;
-        operation->refusal = ww_error_native();
-        return i == 0 ? status : WW_OK;
+    if (!stream->cufile_stream) {
+        WW_TRY(ww_cufile_stream_borrow(&stream->cufile_stream, stream->context->gpu));
     }
-    return WW_OK;
+    WW_TRY(ww_gpu_stream_follow(stream->cufile_stream, stream->options.stream));
+    while (operation->queued_count < count &&
+           ww_cufile_enqueue(&operation->queued[operation->queued_count].io,
+                             stream->cufile_stream) == WW_OK) {
+        operation->queued_count++;
+    }
+    if (operation->queued_count == 0) {
+        return ww_fail_native(WW_ERR_UNAVAILABLE, ww_error_native(), "%s: %s",
+                              operation->store->files[0]->path, ww_error_message());
+    }
+    operation->refusal = operation->queued_count < count ? ww_error_native() : 0;
+    return ww_gpu_stream_follow(stream->options.stream, stream->cufile_stream);
 }
 
 ww_status ww_stream_offer_to_cufile(ww_stream *stream, ww_stream_operation *operation) {

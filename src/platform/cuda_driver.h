@@ -41,6 +41,7 @@
     X(cuStreamDestroy)                                                                             \
     X(cuStreamIsCapturing)                                                                         \
     X(cuStreamQuery)                                                                               \
+    X(cuStreamWaitEvent)                                                                           \
     X(cuThreadExchangeStreamCaptureMode)
 
 typedef struct ww_cuda_driver {

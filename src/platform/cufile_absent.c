@@ -20,7 +20,7 @@ void ww_cufile_close(ww_cufile_handle *handle) {
 ww_status ww_cufile_start(const ww_cufile_tuning *tuning) {
     return absent();
 }
-ww_status ww_cufile_stream_register(void *stream) {
+ww_status ww_cufile_stream_borrow(void **stream, const ww_gpu *gpu) {
     return absent();
 }
 ww_status ww_cufile_prove_dma(ww_cufile_handle *handle, ww_gpu *gpu, size_t size, bool write) {
@@ -34,7 +34,7 @@ ww_status ww_cufile_enqueue(ww_cufile_io *io, void *stream) {
 }
 void ww_cufile_run(ww_cufile_io *io) {
 }
-void ww_cufile_stream_unregister(void *stream) {
+void ww_cufile_stream_return(void *stream, const ww_gpu *gpu) {
 }
 int ww_cufile_version(void) {
     return 0;

@@ -36,8 +36,12 @@ void ww_cufile_close(ww_cufile_handle *handle);
 
 bool ww_cufile_register(void *buffer, uint64_t size);
 void ww_cufile_unregister(void *buffer);
-ww_status ww_cufile_stream_register(void *stream);
-void ww_cufile_stream_unregister(void *stream);
+
+/* Once any stream has been deregistered, cuFile 1.15 mixes up the requests of the others and
+ * delivers wrong bytes as successes. So it gets only streams of ours, which stay registered for
+ * good. Return one when it is idle. */
+ww_status ww_cufile_stream_borrow(void **stream, const ww_gpu *gpu);
+void ww_cufile_stream_return(void *stream, const ww_gpu *gpu);
 
 const char *ww_cufile_describe(int code);
 

@@ -20,7 +20,6 @@
     X(cuFileHandleRegister)                                                                        \
     X(cuFileRead)                                                                                  \
     X(cuFileReadAsync)                                                                             \
-    X(cuFileStreamDeregister)                                                                      \
     X(cuFileStreamRegister)                                                                        \
     X(cuFileWrite)                                                                                 \
     X(cuFileWriteAsync)

@@ -278,6 +278,17 @@ void ww_gpu_stream_destroy(void *stream) {
     ww_cuda.cuStreamDestroy(stream);
 }
 
+ww_status ww_gpu_stream_follow(void *follower, void *leader) {
+    ww_gpu_event *event = NULL;
+    WW_TRY(ww_gpu_event_create(&event));
+    CUresult result = ww_cuda.cuEventRecord((CUevent)event, leader);
+    if (result == CUDA_SUCCESS) {
+        result = ww_cuda.cuStreamWaitEvent(follower, (CUevent)event, 0);
+    }
+    ww_gpu_event_destroy(event);
+    return ww_cuda_check(result, "order two streams");
+}
+
 ww_status ww_gpu_stream_check_live(void *stream) {
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
     WW_TRY(ww_cuda_check(ww_cuda.cuStreamIsCapturing(stream, &capture), "use the stream"));

@@ -84,6 +84,9 @@ void *ww_gpu_queue_stream(const ww_gpu *gpu, ww_gpu_queue queue);
 ww_status ww_gpu_stream_create(void **stream);
 void ww_gpu_stream_destroy(void *stream);
 
+/* Later work on `follower` starts after the work that `leader` holds now. */
+ww_status ww_gpu_stream_follow(void *follower, void *leader);
+
 /* Refuses a stream that is being captured into a graph. */
 ww_status ww_gpu_stream_check_live(void *stream);
 /* Fails if work on the stream has. */

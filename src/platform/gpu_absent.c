@@ -67,6 +67,9 @@ ww_status ww_gpu_launch(ww_gpu *gpu, ww_gpu_kernel kernel, void *stream, unsigne
 ww_status ww_gpu_stream_create(void **stream) {
     return absent();
 }
+ww_status ww_gpu_stream_follow(void *follower, void *leader) {
+    return absent();
+}
 ww_status ww_gpu_stream_check_live(void *stream) {
     return absent();
 }

@@ -302,7 +302,8 @@ int main(int argc, char **argv) {
     };
     int failed = conformance_run(tests, COUNT(tests), EVERY_ISSUER);
     /* Only there does mapped take every byte of a put, and huge pages. */
-    if (!getenv("WARPWAY_TEST_VIA") || strcmp(getenv("WARPWAY_TEST_VIA"), "mapped") == 0) {
+    const char *only = getenv("WARPWAY_TEST_VIA");
+    if (!only || strcmp(only, "mapped") == 0) {
         in_memory = true;
         setenv("WARPWAY_TEST_VIA", "mapped", 1);
         support_move_to("/dev/shm");

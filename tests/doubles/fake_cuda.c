@@ -36,6 +36,7 @@ struct CUstream_st {
     STAILQ_HEAD(, operation) pending;
     uint64_t queued;
     uint64_t finished;
+    _Atomic(int) awaited;
     bool driven;
     bool closing;
     pthread_t thread;
@@ -305,6 +306,10 @@ CUresult cuStreamCreate(CUstream *phStream, unsigned Flags) {
 }
 
 CUresult cuStreamDestroy(CUstream hStream) {
+    /* Another stream may have yet to notice that it need not wait for this one. */
+    while (hStream->awaited > 0) {
+        usleep(50);
+    }
     if (hStream->driven) {
         enter();
         hStream->closing = true;
@@ -390,6 +395,25 @@ CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
     CUstream stream = hStream ? hStream : &default_stream;
     *hEvent = (struct CUevent_st){stream, stream->queued};
     return leave(CUDA_SUCCESS);
+}
+
+static void run_event_wait(const void *arguments) {
+    const struct CUevent_st *event = arguments;
+    for (bool reached = false; !reached; usleep(reached ? 0 : 50)) {
+        pthread_mutex_lock(&lock);
+        while (event->stream->finished < event->position && !event->stream->driven) {
+            finish_one(event->stream);
+        }
+        reached = event->stream->finished >= event->position;
+        pthread_mutex_unlock(&lock);
+    }
+    event->stream->awaited--;
+}
+
+CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned Flags) {
+    hEvent->stream->awaited++;
+    fake_cuda_enqueue(hStream, run_event_wait, hEvent, sizeof *hEvent, true);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuEventQuery(CUevent hEvent) {
