@@ -191,9 +191,9 @@ def checksums(setup: Setup) -> Iterator[Row]:
         return Sample(setup.size / seconds, right, paths_taken())
 
     without, checked = interleave(
-        7 * setup.patience,
-        Contestant("Warpway, unchecked", "load, verify=False", partial(sample, False), 31),
-        Contestant("Warpway", "load, verify=True", partial(sample, True), 31),
+        20 * setup.patience,
+        Contestant("Warpway, unchecked", "load, verify=False", partial(sample, False), 101),
+        Contestant("Warpway", "load, verify=True", partial(sample, True), 101),
     )
     # The figure means nothing unless a flipped bit is noticed.
     with open(path, "r+b") as file:

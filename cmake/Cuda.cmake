@@ -51,7 +51,7 @@ endif()
 
 if(WARPWAY_HAS_CUFILE)
   target_sources(warpway_objects PRIVATE src/platform/cufile_library.c src/platform/cufile_io.c
-                                         src/platform/cufile_probe.c)
+                                         src/platform/cufile_probe.c src/platform/cufile_streams.c)
 else()
   target_sources(warpway_objects PRIVATE src/platform/cufile_absent.c)
   if(WARPWAY_HAS_CUDA)

@@ -252,7 +252,7 @@ void ww_stream_destroy(ww_stream *stream) {
     if (drained && (!context->gpu || await_departure(stream)) &&
         ww_context_enter(context) == WW_OK) {
         if (stream->cufile_stream) {
-            ww_cufile_stream_return(stream->cufile_stream, context->gpu);
+            ww_cufile_stream_return(stream->cufile_stream);
         }
         ww_courier_close(&stream->courier);
         free_ended(stream);

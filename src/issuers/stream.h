@@ -35,8 +35,8 @@ struct ww_stream {
     ww_courier courier; /* unused in a host context */
     pthread_t creator;
     pthread_t server;
-    void *cufile_stream;    /* which runs in step with the caller's; NULL until it is needed */
-    ww_report cufile_notes; /* from planning, for when the bytes have been counted */
+    ww_cufile_stream *cufile_stream; /* NULL until it is needed */
+    ww_report cufile_notes;          /* from planning, for when the bytes have been counted */
     uint64_t launched;
     unsigned last_blocks;
     atomic_bool closing; /* what has not started is dropped */

@@ -66,18 +66,21 @@ static ww_status enqueue(ww_stream *stream, ww_stream_operation *operation) {
     if (!stream->cufile_stream) {
         WW_TRY(ww_cufile_stream_borrow(&stream->cufile_stream, stream->context->gpu));
     }
-    WW_TRY(ww_gpu_stream_follow(stream->cufile_stream, stream->options.stream));
-    while (operation->queued_count < count &&
-           ww_cufile_enqueue(&operation->queued[operation->queued_count].io,
-                             stream->cufile_stream) == WW_OK) {
-        operation->queued_count++;
+    for (ww_queued_io *next = operation->queued; next < operation->queued + count; next++) {
+        bool queued = false;
+        ww_status status =
+            ww_cufile_enqueue(&queued, &next->io, stream->cufile_stream, stream->options.stream);
+        operation->queued_count += queued;
+        if (status == WW_ERR_UNAVAILABLE && operation->queued_count > 0) {
+            operation->refusal = ww_error_native();
+            return WW_OK;
+        }
+        if (status != WW_OK) {
+            return ww_fail_native(status, ww_error_native(), "%s: %s", next->segment.file->path,
+                                  ww_error_message());
+        }
     }
-    if (operation->queued_count == 0) {
-        return ww_fail_native(WW_ERR_UNAVAILABLE, ww_error_native(), "%s: %s",
-                              operation->store->files[0]->path, ww_error_message());
-    }
-    operation->refusal = operation->queued_count < count ? ww_error_native() : 0;
-    return ww_gpu_stream_follow(stream->options.stream, stream->cufile_stream);
+    return WW_OK;
 }
 
 ww_status ww_stream_offer_to_cufile(ww_stream *stream, ww_stream_operation *operation) {

@@ -20,7 +20,7 @@ void ww_cufile_close(ww_cufile_handle *handle) {
 ww_status ww_cufile_start(const ww_cufile_tuning *tuning) {
     return absent();
 }
-ww_status ww_cufile_stream_borrow(void **stream, const ww_gpu *gpu) {
+ww_status ww_cufile_stream_borrow(ww_cufile_stream **stream, const ww_gpu *gpu) {
     return absent();
 }
 ww_status ww_cufile_prove_dma(ww_cufile_handle *handle, ww_gpu *gpu, size_t size, bool write) {
@@ -29,12 +29,13 @@ ww_status ww_cufile_prove_dma(ww_cufile_handle *handle, ww_gpu *gpu, size_t size
 ww_status ww_cufile_run_batch(ww_cufile_io *ios, size_t count, double timeout) {
     return absent();
 }
-ww_status ww_cufile_enqueue(ww_cufile_io *io, void *stream) {
+ww_status ww_cufile_enqueue(bool *queued, ww_cufile_io *io, ww_cufile_stream *stream,
+                            void *callers) {
     return absent();
 }
 void ww_cufile_run(ww_cufile_io *io) {
 }
-void ww_cufile_stream_return(void *stream, const ww_gpu *gpu) {
+void ww_cufile_stream_return(ww_cufile_stream *stream) {
 }
 int ww_cufile_version(void) {
     return 0;

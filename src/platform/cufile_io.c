@@ -1,4 +1,4 @@
-/* cuFile's three ways to read and write: blocking, in batches, and on a stream. */
+/* cuFile's reads and writes, blocking and in batches. */
 #include "base/clock.h"
 #include "base/containers.h"
 #include "platform/cufile_symbols.h"
@@ -128,12 +128,4 @@ ww_status ww_cufile_run_batch(ww_cufile_io *ios, size_t count, double timeout) {
         ios += taken;
     }
     return WW_OK;
-}
-
-ww_status ww_cufile_enqueue(ww_cufile_io *io, void *stream) {
-    io->result = -1;
-    return ww_cufile_check((io->write ? ww_cufile.cuFileWriteAsync : ww_cufile.cuFileReadAsync)(
-                               io->handle, io->base, &io->size, &io->file_offset, &io->base_offset,
-                               &io->result, stream),
-                           "refuses a request on the stream");
 }

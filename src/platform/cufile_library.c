@@ -1,5 +1,4 @@
 /* Starting cuFile, its settings, and registration. */
-#include "base/containers.h"
 #include "base/numbers.h"
 #include "platform/cufile_symbols.h"
 
@@ -171,47 +170,4 @@ bool ww_cufile_register(void *buffer, uint64_t size) {
 
 void ww_cufile_unregister(void *buffer) {
     ww_cufile.cuFileBufDeregister(buffer);
-}
-
-typedef struct idle_stream {
-    void *stream;
-    int ordinal;
-} idle_stream;
-
-static pthread_mutex_t streams_lock = PTHREAD_MUTEX_INITIALIZER;
-static WW_ARRAY(idle_stream) idle_streams;
-
-static ww_status borrow_locked(void **stream, int ordinal) {
-    for (size_t i = 0; i < idle_streams.count; i++) {
-        if (idle_streams.items[i].ordinal == ordinal) {
-            *stream = idle_streams.items[i].stream;
-            idle_streams.items[i] = idle_streams.items[--idle_streams.count];
-            return WW_OK;
-        }
-    }
-    void *created = NULL;
-    WW_TRY(ww_gpu_stream_create(&created));
-    unsigned flags = CU_FILE_STREAM_FIXED_BUF_OFFSET | CU_FILE_STREAM_FIXED_FILE_OFFSET |
-                     CU_FILE_STREAM_FIXED_FILE_SIZE;
-    ww_status status =
-        ww_cufile_check(ww_cufile.cuFileStreamRegister(created, flags), "refuses another stream");
-    if (status == WW_OK) {
-        *stream = created;
-    } else {
-        ww_gpu_stream_destroy(created);
-    }
-    return status;
-}
-
-ww_status ww_cufile_stream_borrow(void **stream, const ww_gpu *gpu) {
-    pthread_mutex_lock(&streams_lock);
-    ww_status status = borrow_locked(stream, ww_gpu_about(gpu)->ordinal);
-    pthread_mutex_unlock(&streams_lock);
-    return status;
-}
-
-void ww_cufile_stream_return(void *stream, const ww_gpu *gpu) {
-    pthread_mutex_lock(&streams_lock);
-    (void)WW_APPEND(idle_streams, ((idle_stream){stream, ww_gpu_about(gpu)->ordinal}));
-    pthread_mutex_unlock(&streams_lock);
 }

@@ -38,10 +38,12 @@ bool ww_cufile_register(void *buffer, uint64_t size);
 void ww_cufile_unregister(void *buffer);
 
 /* Once any stream has been deregistered, cuFile 1.15 mixes up the requests of the others and
- * delivers wrong bytes as successes. So it gets only streams of ours, which stay registered for
- * good. Return one when it is idle. */
-ww_status ww_cufile_stream_borrow(void **stream, const ww_gpu *gpu);
-void ww_cufile_stream_return(void *stream, const ww_gpu *gpu);
+ * delivers wrong bytes as successes. With very many streams it stalls. So it gets only a few
+ * streams of ours, which stay registered for good and are shared if need be. */
+typedef struct ww_cufile_stream ww_cufile_stream;
+
+ww_status ww_cufile_stream_borrow(ww_cufile_stream **stream, const ww_gpu *gpu);
+void ww_cufile_stream_return(ww_cufile_stream *stream);
 
 const char *ww_cufile_describe(int code);
 
@@ -67,8 +69,10 @@ void ww_cufile_run(ww_cufile_io *io);
  * some may still be under way. */
 ww_status ww_cufile_run_batch(ww_cufile_io *ios, size_t count, double timeout);
 
-/* `io` must stay where it is until the stream has passed it. A failure is then a result of -1 or a
+/* Runs `io` on `stream`, in step with the caller's. `queued` says whether cuFile has taken it. If
+ * so, it must stay where it is until the stream has passed it, and a failure is a result of -1 or a
  * negated cuFile code. */
-ww_status ww_cufile_enqueue(ww_cufile_io *io, void *stream);
+ww_status ww_cufile_enqueue(bool *queued, ww_cufile_io *io, ww_cufile_stream *stream,
+                            void *callers);
 
 #endif

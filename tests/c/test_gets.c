@@ -261,8 +261,8 @@ static void registered_buffers_and_pinned_files_are_reused(void **state) {
     rig *self = *state;
     ww_endpoint file = open_ready(self, "data", FILE_SIZE);
     buffer out = destination(self, FILE_SIZE);
-    inject((fault_plan){0});
     assert_ok(ww_buffer_register(self->context, out.start, out.size));
+    inject((fault_plan){0});
     assert_ok(ww_file_pin(self->context, file));
     for (uint64_t offset = 0; offset < 3; offset++) {
         assert_ok(get(self, out.start + (7 * offset), file, offset, 10 * MIB));
