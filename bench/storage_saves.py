@@ -170,8 +170,18 @@ def in_background(setup: Setup) -> Iterator[Row]:
 
     yield from link_ceiling(setup, to_gpu=False)
     yield from interleave(0, Contestant("Warpway, first", "save_async, cold pool", sample, 1, 0))
-    warm = Contestant("Warpway", "save_async, warm pool", sample, 5, 0)
-    yield from interleave(5 * setup.patience, warm)
+    contestants = [Contestant("Warpway", "save_async, warm pool", sample, 9, 0)]
+    if setup.device != "cpu":
+        whole = noise(setup.disk_size, setup.device)
+        pinned = torch.empty(whole.shape, dtype=whole.dtype, pin_memory=True)
+
+        def copy() -> Sample:
+            pinned.zero_()
+            seconds = timed(lambda: pinned.copy_(whole, non_blocking=True))
+            return Sample(setup.disk_size / seconds, torch.equal(pinned.to(whole.device), whole))
+
+        contestants.append(Contestant("plain copy", "as many bytes, to pinned memory", copy, 9))
+    yield from interleave(7 * setup.patience, *contestants)
 
 
 def checksums(setup: Setup) -> Iterator[Row]:

@@ -130,6 +130,9 @@ static void run_queues(ww_transfer *transfer) {
             stop(transfer);
         }
     }
+    if (transfer->order->submitted) {
+        transfer->order->submitted(transfer->order->submitted_argument);
+    }
     for (ww_path path = 0; path < WW_PATH_COUNT; path++) {
         if (submitted[path]) {
             supervise(transfer, &transfer->queues[path].job);

@@ -25,6 +25,9 @@ typedef struct ww_order {
     ww_courier *courier;
     const atomic_bool *canceled;
     const void *series; /* as for a job */
+    /* Called, perhaps more than once, when the workers have been given the transfer. */
+    void (*submitted)(void *argument);
+    void *submitted_argument;
 } ww_order;
 
 typedef struct ww_chunk {

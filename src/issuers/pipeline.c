@@ -20,6 +20,7 @@ typedef struct buffer {
     bool on_gpu;
     pthread_t thread;
     ww_report report;
+    uint64_t reading;
     uint64_t chunks_read;
     /* Set by the caller, and the thread's once the chunk is given back. */
     ww_gpu_event *mark;
@@ -73,23 +74,36 @@ static ww_status await_kernels(buffer *self) {
     return status;
 }
 
+/* Only now may the next read start, or it could overtake this one on the way to the workers. */
+static void let_next_read_start(void *argument) {
+    buffer *self = argument;
+    ww_pipeline *pipeline = self->pipeline;
+    pthread_mutex_lock(&pipeline->lock);
+    pipeline->reads_started = ww_max(pipeline->reads_started, self->reading + 1);
+    pthread_cond_broadcast(&pipeline->changed);
+    pthread_mutex_unlock(&pipeline->lock);
+}
+
 static ww_status move(buffer *self, ww_operation operation, const ww_store *store, ww_range range) {
     ww_pipeline *pipeline = self->pipeline;
     ww_io_options options = {
         .size = sizeof options, .via = pipeline->options.via, .report = &self->report};
     ww_segment_list segments = {0};
     ww_status status = ww_store_split(&segments, store, range, operation == WW_PUT);
+    ww_order order = {.operation = operation,
+                      .segments = segments.items,
+                      .count = segments.count,
+                      .options = &options,
+                      .admitted = true,
+                      .on_gpu = self->on_gpu};
+    if (operation == WW_GET) {
+        order.canceled = &pipeline->stopping;
+        order.series = pipeline;
+        order.submitted = let_next_read_start;
+        order.submitted_argument = self;
+    }
     if (status == WW_OK) {
-        status =
-            ww_order_run(pipeline->context,
-                         &(ww_order){.operation = operation,
-                                     .segments = segments.items,
-                                     .count = segments.count,
-                                     .options = &options,
-                                     .admitted = true,
-                                     .on_gpu = self->on_gpu,
-                                     .series = operation == WW_GET ? pipeline : NULL,
-                                     .canceled = operation == WW_GET ? &pipeline->stopping : NULL});
+        status = ww_order_run(pipeline->context, &order);
     }
     free(segments.items);
     return status == WW_ERR_CANCELED ? WW_OK : status;
@@ -117,8 +131,7 @@ static bool read_chunk(buffer *self, uint64_t chunk) {
     if (pipeline->stopping) {
         return false;
     }
-    pipeline->reads_started++;
-    pthread_cond_broadcast(&pipeline->changed);
+    self->reading = chunk;
     pthread_mutex_unlock(&pipeline->lock);
     ww_range range = {self->data,
                       {0, pipeline->start + (chunk * pipeline->chunk_size)},
