@@ -52,8 +52,13 @@ static inline bool ww_bell_linger(ww_bell *bell, pthread_mutex_t *lock) {
     return bell->rings != seen;
 }
 
-static inline void ww_bell_sleep(ww_bell *bell, pthread_mutex_t *lock) {
-    pthread_cond_wait(&bell->rung, lock);
+/* For a thread that has run out of work. It lingers only if it has `just_worked`, which this
+ * clears; otherwise every small job would keep all such threads awake. */
+static inline void ww_bell_idle(ww_bell *bell, pthread_mutex_t *lock, bool *just_worked) {
+    if (!*just_worked || !ww_bell_linger(bell, lock)) {
+        pthread_cond_wait(&bell->rung, lock);
+    }
+    *just_worked = false;
 }
 
 /* Like ww_nap_until. */

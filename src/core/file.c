@@ -146,8 +146,8 @@ static int descriptor_for_small_read(ww_file *file) {
     return *twin > 0 ? *twin - 1 : file->descriptor;
 }
 
-static int move(uint64_t *moved, int descriptor, bool write, void *buffer, uint64_t size,
-                uint64_t offset) {
+int ww_descriptor_move(uint64_t *moved, int descriptor, bool write, void *buffer, uint64_t size,
+                       uint64_t offset) {
     *moved = 0;
     while (*moved < size) {
         char *rest = (char *)buffer + *moved;
@@ -166,14 +166,14 @@ static int move(uint64_t *moved, int descriptor, bool write, void *buffer, uint6
 }
 
 int ww_file_read(uint64_t *got, const ww_file *file, void *buffer, uint64_t size, uint64_t offset) {
-    return move(got, file->descriptor, false, buffer, size, offset);
+    return ww_descriptor_move(got, file->descriptor, false, buffer, size, offset);
 }
 
 int ww_file_move(uint64_t *moved, ww_file *file, bool write, void *buffer, uint64_t size,
                  uint64_t offset) {
     int descriptor =
         !write && size <= 32 * WW_KIB ? descriptor_for_small_read(file) : file->descriptor;
-    return move(moved, descriptor, write, buffer, size, offset);
+    return ww_descriptor_move(moved, descriptor, write, buffer, size, offset);
 }
 
 ww_status ww_file_allocate(const ww_file *file, uint64_t begin, uint64_t end) {

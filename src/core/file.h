@@ -85,6 +85,10 @@ void ww_file_uncreate(const ww_file *file);
 ww_status ww_file_stat(struct stat *state, const ww_file *file);
 bool ww_file_same_contents(const struct stat *before, const struct stat *after);
 
+static inline bool ww_file_same_inode(const struct stat *a, const struct stat *b) {
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
 /* The time of any change, which unlike the modification time cannot be set back. A rename or chmod
  * moves it too. */
 static inline int64_t ww_file_stamp(const struct stat *state) {
@@ -92,6 +96,8 @@ static inline int64_t ww_file_stamp(const struct stat *state) {
 }
 
 /* Go on until `size` bytes, the end of the file or an error. They return 0 or the errno. */
+int ww_descriptor_move(uint64_t *moved, int descriptor, bool write, void *buffer, uint64_t size,
+                       uint64_t offset);
 int ww_file_move(uint64_t *moved, ww_file *file, bool write, void *buffer, uint64_t size,
                  uint64_t offset);
 int ww_file_read(uint64_t *got, const ww_file *file, void *buffer, uint64_t size, uint64_t offset);

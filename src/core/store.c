@@ -35,12 +35,8 @@ static ww_status check_sizes(const ww_store *store) {
     return WW_OK;
 }
 
-static bool is_same_file(const ww_file *a, const ww_file *b) {
-    return a->opened.st_dev == b->opened.st_dev && a->opened.st_ino == b->opened.st_ino;
-}
-
 bool ww_store_is_same(const ww_store *a, const ww_store *b) {
-    return is_same_file(a->files[0], b->files[0]);
+    return ww_file_same_inode(&a->files[0]->opened, &b->files[0]->opened);
 }
 
 static ww_status open_files(ww_store *store, const char *const *paths, ww_access access) {
@@ -48,7 +44,7 @@ static ww_status open_files(ww_store *store, const char *const *paths, ww_access
         WW_TRY(ww_file_acquire_for(&store->files[i], paths[i], access));
         store->files[i]->striped = store->count > 1;
         for (size_t j = 0; j < i; j++) {
-            if (is_same_file(store->files[i], store->files[j])) {
+            if (ww_file_same_inode(&store->files[i]->opened, &store->files[j]->opened)) {
                 return ww_fail(WW_ERR_INVALID, "%s: is the same file as %s; stripes need one each",
                                paths[i], paths[j]);
             }

@@ -75,11 +75,7 @@ static void *work(void *argument) {
     for (bool just_worked = false; !workers->closing;) {
         ww_job *job = neediest(workers);
         if (!job) {
-            /* Only once, or every small job would keep all the workers awake. */
-            if (!just_worked || !ww_bell_linger(&workers->job_listed, &workers->lock)) {
-                ww_bell_sleep(&workers->job_listed, &workers->lock);
-            }
-            just_worked = false;
+            ww_bell_idle(&workers->job_listed, &workers->lock, &just_worked);
             continue;
         }
         just_worked = true;

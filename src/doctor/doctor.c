@@ -63,7 +63,7 @@ static void check_via(ww_doctor *doctor, ww_path via) {
                    failed ? ", which fails here" : "");
 }
 
-static void examine(ww_doctor *doctor, const ww_site *site, ww_context_options options,
+static void examine(ww_doctor *doctor, const ww_probe_site *site, ww_context_options options,
                     const ww_settings *settings) {
     list_gpus(doctor);
     /* So that a probe tells of the path, and not of the setting. */
@@ -92,11 +92,11 @@ ww_status ww_doctor_run(ww_doctor **doctor, const char *path, const ww_context_o
     *doctor = NULL;
     ww_context_options given;
     ww_settings settings;
-    ww_site site;
+    ww_probe_site site;
     WW_TRY(ww_options_copy(&given, sizeof given, options));
     given.size = sizeof given;
     WW_TRY(ww_settings_resolve(&settings, &given));
-    WW_TRY(ww_site_find(&site, path ? path : "."));
+    WW_TRY(ww_probe_site_find(&site, path ? path : "."));
     ww_doctor *created = calloc(1, sizeof *created);
     if (!created) {
         return ww_fail_memory();

@@ -48,14 +48,14 @@ static inline ww_verdict ww_doctor_obstacle(const ww_doctor *doctor) {
 uint64_t ww_doctor_parameter(const ww_doctor *doctor, const char *name, uint64_t fallback);
 
 /* What the doctor was asked about. */
-typedef struct ww_site {
+typedef struct ww_probe_site {
     char path[PATH_MAX]; /* absolute and without links, as are the two below */
     char folder[PATH_MAX];
     char file[PATH_MAX]; /* the one to read; "" for a scratch file */
     dev_t device;
-} ww_site;
+} ww_probe_site;
 
-ww_status ww_site_find(ww_site *site, const char *path);
+ww_status ww_probe_site_find(ww_probe_site *site, const char *path);
 
 #define WW_PROBE_SIZE (UINT64_C(2) << 20)
 
@@ -70,7 +70,7 @@ typedef struct ww_sample {
 
 /* For a put it is always a scratch file, which has a name in the folder only if it must or if
  * `named` is set. */
-ww_status ww_sample_open(ww_sample **sample, const ww_site *site, ww_operation operation,
+ww_status ww_sample_open(ww_sample **sample, const ww_probe_site *site, ww_operation operation,
                          bool named);
 ww_status ww_sample_read(void *bytes, const ww_sample *sample);
 void ww_sample_close(ww_sample *sample);
@@ -82,10 +82,11 @@ void ww_check_topology(ww_doctor *doctor);
 void ww_check_gds(ww_doctor *doctor);
 
 /* These try things out. */
-void ww_check_system(ww_doctor *doctor, const ww_site *site);
+void ww_check_system(ww_doctor *doctor, const ww_probe_site *site);
 void ww_check_cufile(ww_doctor *doctor, ww_context *context);
 /* After the other checks, whose remedies it passes on. */
-void ww_check_paths(ww_doctor *doctor, ww_context *context, const ww_site *site);
-void ww_check_strict(ww_doctor *doctor, const ww_context_options *options, const ww_site *site);
+void ww_check_paths(ww_doctor *doctor, ww_context *context, const ww_probe_site *site);
+void ww_check_strict(ww_doctor *doctor, const ww_context_options *options,
+                     const ww_probe_site *site);
 
 #endif

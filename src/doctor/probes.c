@@ -100,8 +100,8 @@ static void describe_success(char found[WW_FINDING_TEXT], ww_probe *probe, const
 }
 
 /* Leaves the texts to the caller; what was found goes into `found`. */
-static ww_probe try_path(char found[WW_FINDING_TEXT], ww_context *context, const ww_site *site,
-                         ww_path path, ww_operation operation) {
+static ww_probe try_path(char found[WW_FINDING_TEXT], ww_context *context,
+                         const ww_probe_site *site, ww_path path, ww_operation operation) {
     ww_probe probe = {path, operation, WW_VERDICT_FAILED, 0, path, "", ""};
     trial self = {.context = context, .operation = operation, .options = WW_OPTIONS(ww_io_options)};
     self.options.via = ww_path_name(path);
@@ -172,7 +172,7 @@ static const char *advise(ww_doctor *doctor, const ww_context *context, const ca
                                                             : prescribe(doctor, path);
 }
 
-void ww_check_paths(ww_doctor *doctor, ww_context *context, const ww_site *site) {
+void ww_check_paths(ww_doctor *doctor, ww_context *context, const ww_probe_site *site) {
     for (const candidate *path = candidates; path < candidates + WW_COUNT(candidates); path++) {
         for (ww_operation operation = WW_GET; operation <= WW_PUT; operation++) {
             char found[WW_FINDING_TEXT];
@@ -184,7 +184,8 @@ void ww_check_paths(ww_doctor *doctor, ww_context *context, const ww_site *site)
     }
 }
 
-void ww_check_strict(ww_doctor *doctor, const ww_context_options *options, const ww_site *site) {
+void ww_check_strict(ww_doctor *doctor, const ww_context_options *options,
+                     const ww_probe_site *site) {
     ww_context *context = NULL;
     if (ww_context_create(&context, options) != WW_OK) {
         ww_doctor_note(doctor, "strict", WW_VERDICT_FAILED, "unset WARPWAY_STRICT", "%s",

@@ -59,7 +59,7 @@ static ww_status open_given(ww_sample *sample, const char *file) {
     return ww_sample_read(sample->bytes, sample);
 }
 
-ww_status ww_sample_open(ww_sample **sample, const ww_site *site, ww_operation operation,
+ww_status ww_sample_open(ww_sample **sample, const ww_probe_site *site, ww_operation operation,
                          bool named) {
     ww_sample *opened = calloc(1, sizeof *opened);
     if (!opened) {
@@ -104,7 +104,7 @@ void ww_sample_close(ww_sample *sample) {
 
 /* Takes the largest readable file of the folder, or the first that is large enough. A link to
  * another file system would tell of that one. */
-static void choose_file(ww_site *site) {
+static void choose_file(ww_probe_site *site) {
     DIR *folder = opendir(site->folder);
     uint64_t largest = 0;
     const struct dirent *entry = NULL;
@@ -125,8 +125,8 @@ static void choose_file(ww_site *site) {
     }
 }
 
-ww_status ww_site_find(ww_site *site, const char *path) {
-    *site = (ww_site){0};
+ww_status ww_probe_site_find(ww_probe_site *site, const char *path) {
+    *site = (ww_probe_site){0};
     if (!*path) {
         return ww_fail(WW_ERR_INVALID, "the path is empty; name a file or a folder");
     }

@@ -73,7 +73,7 @@ void ww_check_volume(ww_doctor *doctor) {
                    remedy, "%s", found);
 }
 
-static void check_direct(ww_doctor *doctor, const ww_site *site) {
+static void check_direct(ww_doctor *doctor, const ww_probe_site *site) {
     ww_sample *sample = NULL;
     if (ww_sample_open(&sample, site, WW_GET, false) != WW_OK) {
         ww_doctor_note(doctor, "O_DIRECT", WW_VERDICT_UNKNOWN, "", "not tried: %s",
@@ -137,7 +137,7 @@ static void check_memlock(ww_doctor *doctor) {
     }
 }
 
-void ww_check_system(ww_doctor *doctor, const ww_site *site) {
+void ww_check_system(ww_doctor *doctor, const ww_probe_site *site) {
     check_direct(doctor, site);
     check_ring(doctor);
     check_memlock(doctor);

@@ -87,10 +87,7 @@ static void *run_rounds(void *argument) {
     for (bool just_worked = false; !batch->closing;) {
         item_queue *queue = longest_waiting(batch);
         if (!queue) {
-            if (!just_worked || !ww_bell_linger(&batch->queued, &batch->lock)) {
-                ww_bell_sleep(&batch->queued, &batch->lock);
-            }
-            just_worked = false;
+            ww_bell_idle(&batch->queued, &batch->lock, &just_worked);
             continue;
         }
         size_t count = take_round(self, queue);

@@ -19,16 +19,10 @@
 
 static ww_status write_and_finish(const ww_site *site, const char *name, int descriptor,
                                   const ww_output *output) {
-    ww_status status = WW_OK;
-    for (uint64_t at = 0; at < output->size && status == WW_OK;) {
-        ssize_t step = pwrite(descriptor, output->bytes + at, output->size - at, (off_t)at);
-        if (step > 0) {
-            at += (uint64_t)step;
-        } else if (step == 0 || errno != EINTR) {
-            errno = step == 0 ? ENOSPC : errno;
-            status = ww_site_fail(site, name, "write");
-        }
-    }
+    uint64_t written = 0;
+    int error = ww_descriptor_move(&written, descriptor, true, output->bytes, output->size, 0);
+    errno = error ? error : ENOSPC;
+    ww_status status = written == output->size ? WW_OK : ww_site_fail(site, name, "write");
     return ww_site_finish(site, name, descriptor, status);
 }
 

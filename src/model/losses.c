@@ -14,10 +14,6 @@ typedef struct survey {
     ww_arena arena;
 } survey;
 
-static bool is_same_file(const struct stat *a, const struct stat *b) {
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
 static bool is_within(const char *path, const struct stat *folder) {
     char real[PATH_MAX];
     if (!realpath(path, real)) {
@@ -26,7 +22,7 @@ static bool is_within(const char *path, const struct stat *folder) {
     for (char *end = real + strlen(real); end; end = strrchr(real, '/')) {
         *end = '\0';
         struct stat state;
-        if (stat(*real ? real : "/", &state) == 0 && is_same_file(&state, folder)) {
+        if (stat(*real ? real : "/", &state) == 0 && ww_file_same_inode(&state, folder)) {
             return true;
         }
     }
@@ -46,7 +42,7 @@ static ww_status find_sources(survey *self, const struct stat *folder) {
 
 static bool was_read(const ww_model *model, const struct stat *state) {
     for (size_t i = 0; i < model->files.count; i++) {
-        if (is_same_file(state, &model->files.items[i].file->opened)) {
+        if (ww_file_same_inode(state, &model->files.items[i].file->opened)) {
             return true;
         }
     }
@@ -81,7 +77,7 @@ static ww_status check_file(const survey *self, const char *path) {
     }
     for (size_t i = 0; i < self->model->files.count; i++) {
         const ww_model_file *source = &self->model->files.items[i];
-        if (is_same_file(&state, &source->file->opened)) {
+        if (ww_file_same_inode(&state, &source->file->opened)) {
             WW_TRY(check_unlisted(self, source));
         }
     }

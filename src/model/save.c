@@ -5,7 +5,6 @@
 #include "core/context.h"
 #include "formats/safetensors.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 #include <warpway/checkpoint.h>
@@ -13,7 +12,7 @@
 struct ww_saving {
     pid_t owner;
     ww_draft *draft;
-    char via[32];
+    const char *via;
     ww_report report; /* the thread's own */
     pthread_t thread;
 
@@ -62,7 +61,7 @@ ww_status ww_save(ww_context *context, const char *path, const ww_save_tensor *t
 static void *finish(void *argument) {
     ww_saving *saving = argument;
     ww_io_options io = WW_OPTIONS(ww_io_options);
-    io.via = saving->via[0] ? saving->via : NULL;
+    io.via = saving->via;
     io.report = &saving->report;
     if (ww_draft_commit(saving->draft, &io) != WW_OK) {
         saving->error = *ww_error_last();
@@ -88,20 +87,22 @@ ww_status ww_save_start(ww_saving **saving, ww_context *context, const char *pat
     WW_REQUIRE(saving);
     *saving = NULL;
     ww_save_options given;
-    ww_io_options io;
     WW_TRY(ww_options_copy(&given, sizeof given, options));
-    WW_TRY(ww_options_copy(&io, sizeof io, given.io));
     ww_saving *made = calloc(1, sizeof *made);
     if (!made) {
         return ww_fail_memory();
     }
     made->owner = getpid();
-    made->callers_report = io.report;
-    snprintf(made->via, sizeof made->via, "%s", io.via ? io.via : "");
     pthread_mutex_init(&made->lock, NULL);
     pthread_cond_init(&made->changed, NULL);
+    ww_io_options io;
     ww_status status = ww_draft_create(&made->draft, context, path, tensors, count, options);
     if (status == WW_OK) {
+        status = ww_io_options_keep(&io, given.io, &context->settings);
+    }
+    if (status == WW_OK) {
+        made->via = io.via;
+        made->callers_report = io.report;
         status = hand_over(made->draft, context, tensors, count, true, given.io);
     }
     if (status == WW_OK) {
