@@ -34,7 +34,8 @@ typedef enum ww_status {
     WW_ERR_CANCELED = 10,   /* by the caller, or its progress callback */
     WW_ERR_FORKED = 11,     /* the context, or CUDA, belongs to the parent process */
     WW_ERR_CHECKSUM = 12,   /* a tensor does not match the checksum that was saved with it */
-    WW_PENDING = 13         /* no failure: the work goes on past the time allowed for waiting */
+    WW_PENDING = 13,        /* no failure: the work goes on past the time allowed for waiting */
+    WW_ERR_PEER = 14        /* another member of the job died, left or failed */
 } ww_status;
 
 /* The version of the library in use, which may be newer than WW_VERSION. */

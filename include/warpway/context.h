@@ -31,6 +31,14 @@ typedef struct ww_context_options {
     uint64_t cufile_cache_size;
     uint64_t cufile_pinned_size;
     uint64_t cufile_batch_size;
+    /* These are for the context's symmetric heaps. */
+    uint64_t heap_size;
+    uint64_t heap_teams;
+    const char *tma; /* "disable", "enable" or "force" */
+    ww_switch nvls;
+    ww_switch cft;
+    ww_switch prefer_handles;
+    ww_switch heap_log;
 } ww_context_options;
 
 typedef struct ww_setting {

@@ -8,6 +8,9 @@
  * may be given out again once it is closed. */
 typedef uint32_t ww_endpoint;
 
+/* The heap of a PE, in calls on that job's heap. */
+#define WW_PE_ENDPOINT(pe) ((ww_endpoint)(0x80000000U + (unsigned)(pe)))
+
 typedef struct ww_address {
     ww_endpoint endpoint;
     uint64_t offset;

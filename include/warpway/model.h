@@ -2,36 +2,8 @@
 #ifndef WARPWAY_MODEL_H
 #define WARPWAY_MODEL_H
 
+#include <warpway/dtype.h>
 #include <warpway/io.h>
-
-typedef enum ww_dtype {
-    WW_DTYPE_BOOL = 0,
-    WW_DTYPE_F4,
-    WW_DTYPE_F6_E2M3,
-    WW_DTYPE_F6_E3M2,
-    WW_DTYPE_U8,
-    WW_DTYPE_I8,
-    WW_DTYPE_F8_E5M2,
-    WW_DTYPE_F8_E4M3,
-    WW_DTYPE_F8_E8M0,
-    WW_DTYPE_F8_E4M3FNUZ,
-    WW_DTYPE_F8_E5M2FNUZ,
-    WW_DTYPE_I16,
-    WW_DTYPE_U16,
-    WW_DTYPE_F16,
-    WW_DTYPE_BF16,
-    WW_DTYPE_I32,
-    WW_DTYPE_U32,
-    WW_DTYPE_F32,
-    WW_DTYPE_C64,
-    WW_DTYPE_F64,
-    WW_DTYPE_I64,
-    WW_DTYPE_U64
-} ww_dtype;
-
-/* The name that safetensors uses, and the size of an element. NULL and 0 past the last dtype. */
-WW_API const char *ww_dtype_name(ww_dtype dtype);
-WW_API unsigned ww_dtype_bits(ww_dtype dtype);
 
 /* Terminated UTF-8. It has a size because JSON lets a string hold U+0000. */
 typedef struct ww_string {

@@ -15,13 +15,17 @@
 #include <warpway/checkpoint.h>
 #include <warpway/context.h>
 #include <warpway/doctor.h>
+#include <warpway/dtype.h>
 #include <warpway/endpoint.h>
+#include <warpway/heap.h>
+#include <warpway/heap_io.h>
 #include <warpway/io.h>
 #include <warpway/memory.h>
 #include <warpway/model.h>
 #include <warpway/pipeline.h>
 #include <warpway/report.h>
 #include <warpway/stream.h>
+#include <warpway/team.h>
 #include <warpway/text.h>
 
 #endif

@@ -52,6 +52,11 @@ ww_status ww_stripes_open(ww_endpoint *endpoint, ww_context *context, const char
 /* With `close`, the table's own reference passes to the caller. */
 static ww_status look_up(ww_store **store, ww_context *context, ww_endpoint endpoint, bool close) {
     WW_TRY(ww_context_check(context));
+    if (endpoint >= WW_PE_ENDPOINT(0)) {
+        return ww_fail(WW_ERR_INVALID,
+                       "the endpoint is PE %u's heap; use ww_heap_get or ww_heap_put",
+                       endpoint - WW_PE_ENDPOINT(0));
+    }
     pthread_mutex_lock(&context->endpoints_lock);
     size_t index = (size_t)endpoint - 1;
     *store = index < context->endpoints.count ? context->endpoints.items[index] : NULL;

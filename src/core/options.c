@@ -12,6 +12,7 @@
 typedef enum kind {
     DEVICE,
     VIA,
+    POLICY,
     NUMBER,
     SWITCH
 } kind;
@@ -102,6 +103,41 @@ static const declaration declarations[] = {
      FIELD(cufile_batch_size),
      0,
      256},
+    {{"WARPWAY_HEAP_SIZE", "1G", "bytes in each PE's symmetric heap"},
+     NUMBER,
+     FIELD(heap_size),
+     1,
+     WW_MIB * WW_MIB},
+    {{"WARPWAY_HEAP_TEAMS", "16", "most teams at once; each takes about 4M beside the heap"},
+     NUMBER,
+     FIELD(heap_teams),
+     2,
+     64},
+    {{"WARPWAY_TMA", "enable", "disable; enable where TMA is faster; force wherever it can run"},
+     POLICY,
+     FIELD(tma),
+     0,
+     0},
+    {{"WARPWAY_NVLS", "0", "1 lets collectives use NVLink multicast where the GPUs offer it"},
+     SWITCH,
+     FIELD(nvls),
+     0,
+     0},
+    {{"WARPWAY_CFT", "0", "1 sets up the cft path, in a build that has it"},
+     SWITCH,
+     FIELD(cft),
+     0,
+     0},
+    {{"WARPWAY_PREFER_HANDLES", "0", "1 takes cft even where the peer is mapped"},
+     SWITCH,
+     FIELD(prefer_handles),
+     0,
+     0},
+    {{"WARPWAY_HEAP_LOG", "0", "1 logs the path of each heap operation, by default to stderr"},
+     SWITCH,
+     FIELD(heap_log),
+     0,
+     0},
 };
 
 const ww_setting *ww_setting_at(size_t index) {
@@ -172,12 +208,27 @@ static ww_status parse_device(int *device, const char *name) {
     return WW_OK;
 }
 
+static ww_status parse_policy(int *policy, const char *name) {
+    static const char *const names[] = {
+        [WW_TMA_DISABLE] = "disable", [WW_TMA_ENABLE] = "enable", [WW_TMA_FORCE] = "force"};
+    for (*policy = 0; *policy < (int)WW_COUNT(names); ++*policy) {
+        if (strcmp(name, names[*policy]) == 0) {
+            return WW_OK;
+        }
+    }
+    return ww_fail(WW_ERR_INVALID, WW_QUOTED " is not a policy; choose disable, enable or force",
+                   name);
+}
+
 static ww_status parse(void *field, const declaration *setting, const char *text) {
     if (setting->kind == DEVICE) {
         return parse_device(field, text);
     }
     if (setting->kind == VIA) {
         return ww_via_parse(field, text);
+    }
+    if (setting->kind == POLICY) {
+        return parse_policy(field, text);
     }
     if (setting->kind == SWITCH) {
         if (strcmp(text, "0") != 0 && strcmp(text, "1") != 0) {

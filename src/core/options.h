@@ -11,6 +11,12 @@
 #define WW_DEVICE_AUTO (-2)
 #define WW_DEVICE_CPU (-1)
 
+typedef enum ww_tma_policy {
+    WW_TMA_DISABLE,
+    WW_TMA_ENABLE,
+    WW_TMA_FORCE
+} ww_tma_policy;
+
 typedef struct ww_settings {
     int device;          /* a GPU's ordinal, or WW_DEVICE_* */
     int via;             /* a ww_path, or WW_VIA_AUTO */
@@ -26,6 +32,13 @@ typedef struct ww_settings {
     uint64_t cufile_cache_size;
     uint64_t cufile_pinned_size;
     uint64_t cufile_batch_size;
+    uint64_t heap_size;
+    uint64_t heap_teams;
+    int tma; /* a ww_tma_policy */
+    bool nvls;
+    bool cft;
+    bool prefer_handles;
+    bool heap_log;
 } ww_settings;
 
 /* Copies a caller's size-led struct, which may be older or newer than ours, or NULL. */

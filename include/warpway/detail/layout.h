@@ -1,0 +1,227 @@
+/* What the library and kernels agree on. Everything in this folder, and every name that starts with
+ * wwi_, is private. The .h files compile as C for host heaps and as CUDA for GPU heaps, so that
+ * both run the same protocols; they rest on machine.cuh or on its twin for the host.
+ *
+ * Each PE's memory is the user's heap, then a wwi_state, then one area for each team. */
+#ifndef WARPWAY_DETAIL_LAYOUT_H
+#define WARPWAY_DETAIL_LAYOUT_H
+
+#include <warpway/team.h>
+
+#ifdef __CUDACC__
+#define WWI_PURE static __host__ __device__ __forceinline__
+#define WWI_FN static __device__ __forceinline__
+#else
+#define WWI_PURE static inline
+#define WWI_FN static inline
+#endif
+
+// clang-format off
+#ifdef __cplusplus
+#define WWI_ZERO {}
+#else
+#define WWI_ZERO {0}
+#endif
+// clang-format on
+
+#define WWI_TRY(call)                                                                              \
+    do {                                                                                           \
+        ww_status wwi_tried = (call);                                                              \
+        if (wwi_tried != WW_OK) {                                                                  \
+            return wwi_tried;                                                                      \
+        }                                                                                          \
+    } while (0)
+
+typedef enum ww_scope {
+    WW_THREAD = 0,
+    WW_WARP = 1,
+    WW_BLOCK = 2
+} ww_scope;
+
+#define WW_LANES 128
+
+/* Donated shared memory: mbarriers for each warp, then cft's part, then the stages. */
+#define WWI_MAX_STAGES 8
+#define WWI_SMEM_BARRIERS (32 * WWI_MAX_STAGES * 8)
+#ifdef WARPWAY_CFT
+#define WWI_SMEM_CFT (32 * 256)
+#else
+#define WWI_SMEM_CFT 0
+#endif
+#define WWI_SMEM_HEADER (WWI_SMEM_BARRIERS + WWI_SMEM_CFT + 128) /* 128 to align the stages */
+#define WWI_SMEM_MINIMUM (32 * 1024)
+#define WWI_SMEM_RECOMMENDED (96 * 1024)
+
+/* ww_pe.flags */
+enum {
+    WWI_ALL_MAPPED = 1,
+    WWI_TMA = 2,
+    WWI_TMA_FORCED = 4,
+    WWI_VMM = 8,
+    WWI_CFT = 16,
+    WWI_PREFER_HANDLES = 32,
+    WWI_LOG = 64
+};
+
+typedef enum wwi_op {
+    WWI_PUT,
+    WWI_GET,
+    WWI_PUT_VALUE,
+    WWI_GET_VALUE,
+    WWI_SIGNAL,
+    WWI_ATOMIC,
+    WWI_WAIT,
+    WWI_TEST,
+    WWI_QUIET,
+    WWI_GIVE_SMEM,
+    WWI_BARRIER, /* this and the rest are collectives */
+    WWI_BROADCAST,
+    WWI_ALL_GATHER,
+    WWI_ALL_TO_ALL,
+    WWI_REDUCE,
+    WWI_REDUCE_SCATTER,
+    WWI_AGREE /* the library's own all-gather, in allocations and splits */
+} wwi_op;
+
+typedef enum wwi_fault {
+    WWI_FINE,
+    /* Refusals: the operation did nothing. */
+    WWI_BAD_PE,
+    WWI_OUTSIDE,
+    WWI_MISALIGNED,
+    WWI_BAD_OPERATION,
+    WWI_BAD_TYPE,
+    WWI_BAD_TILE,
+    WWI_BAD_TEAM,
+    WWI_BAD_RANK,
+    WWI_BAD_LANE,
+    WWI_OVERLAP,
+    WWI_BAD_SMEM,
+    WWI_NO_PATH,
+    /* Failures of the heap. */
+    WWI_TIMED_OUT,
+    WWI_DIED,
+    WWI_LEFT,
+    WWI_MISMATCH,
+    WWI_LANE_BUSY,
+    WWI_FABRIC_ERROR
+} wwi_fault;
+
+/* A fault as one word, so that a kernel reports it with one store. 0 is none. */
+WWI_PURE uint64_t wwi_fault_word(wwi_fault fault, wwi_op op, int witness, int peer) {
+    return (uint64_t)fault | (uint64_t)op << 8 | (uint64_t)witness << 16 |
+           (uint64_t)(uint32_t)peer << 32;
+}
+
+WWI_PURE ww_status wwi_fault_status(uint64_t word) {
+    switch ((wwi_fault)(word & 0xFF)) {
+    case WWI_FINE:
+        return WW_OK;
+    case WWI_NO_PATH:
+        return WW_ERR_UNAVAILABLE;
+    case WWI_TIMED_OUT:
+        return WW_ERR_TIMEOUT;
+    case WWI_DIED:
+    case WWI_LEFT:
+        return WW_ERR_PEER;
+    case WWI_FABRIC_ERROR:
+        return WW_ERR_IO;
+    default:
+        return WW_ERR_INVALID;
+    }
+}
+
+#define WWI_LOG_SLOTS 16384
+
+/* In pinned host memory, so that the host reads and writes it with no CUDA call. */
+typedef struct wwi_health {
+    uint64_t failure;
+    uint64_t refusal;
+    uint64_t result; /* of a blocking call */
+    uint8_t left[WW_MAX_PES];
+    uint64_t log[WWI_LOG_SLOTS];
+} wwi_health;
+
+#define WWI_PATHS 6
+#define WWI_COUNTER_SHARDS 32
+#define WWI_NO_ENDPOINT UINT32_MAX
+
+typedef struct wwi_counter {
+    uint64_t operations;
+    uint64_t bytes;
+} wwi_counter;
+
+typedef struct wwi_peer {
+    uint32_t mapped;
+    uint32_t logical_endpoint; /* or WWI_NO_ENDPOINT */
+} wwi_peer;
+
+typedef struct wwi_state {
+    wwi_counter counters[WWI_COUNTER_SHARDS][8];
+    uint64_t log_cursor;
+    wwi_health *health;
+    uint64_t timeout_ns;
+    wwi_peer peers[WW_MAX_PES];
+    uint64_t teams; /* a bit for each that exists */
+} wwi_state;
+
+/* How a team can be reached. Every member has the same `all_mapped`. */
+typedef struct wwi_team_head {
+    int32_t size; /* 0 where there is no team */
+    int32_t rank;
+    int32_t first;  /* rank r is PE first + r * stride */
+    int32_t stride; /* or, where this is 0, members[r] */
+    uint32_t all_mapped;
+    uint32_t multicast_endpoint; /* or WWI_NO_ENDPOINT */
+    char *multicast;             /* every member's memory from its start, by NVLS; or NULL */
+} wwi_team_head;
+
+typedef struct wwi_lane {
+    uint32_t step;
+    uint32_t broken;
+    uint64_t busy;
+    uint64_t padding[2];
+} wwi_lane;
+
+#define WWI_AGREEMENT_LANE WW_LANES
+#define WWI_INBOX_SIZE 32768
+#define WWI_PROPOSAL_SIZE 32
+
+typedef struct wwi_team {
+    wwi_team_head head;
+    uint16_t members[WW_MAX_PES];
+    wwi_lane lanes[WW_LANES + 1];
+    char proposals[WW_MAX_PES][WWI_PROPOSAL_SIZE];
+    char padding[3520];
+    char inboxes[WW_LANES + 1][WWI_INBOX_SIZE];
+} wwi_team;
+
+#define WWI_STATE_ROOM 8192
+
+WWI_PURE wwi_state *wwi_state_of(const ww_pe *pe) {
+    return (wwi_state *)(pe->base + pe->size);
+}
+
+WWI_PURE wwi_team *wwi_team_of(const ww_pe *pe, ww_team team) {
+    return (wwi_team *)(pe->base + pe->size + WWI_STATE_ROOM) + team;
+}
+
+WWI_PURE ww_address wwi_at(const ww_pe *pe, const void *symmetric, int peer) {
+    ww_address address = {WW_PE_ENDPOINT(peer), (uintptr_t)symmetric - (uintptr_t)pe->base};
+    return address;
+}
+
+WWI_PURE int wwi_peer_of(ww_address address) {
+    return (int)(address.endpoint - WW_PE_ENDPOINT(0));
+}
+
+WWI_PURE ww_tile wwi_row(uint64_t size) {
+    ww_tile tile = {1, size, size, size};
+    return tile;
+}
+
+WWI_PURE uint64_t wwi_least(uint64_t a, uint64_t b) {
+    return a < b ? a : b;
+}
+
+#endif

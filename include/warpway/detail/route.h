@@ -1,0 +1,205 @@
+/* Which path an operation takes, and why not a faster one: pure functions of facts. In a kernel
+ * most facts are constants, so little of this is left to run. */
+#ifndef WARPWAY_DETAIL_ROUTE_H
+#define WARPWAY_DETAIL_ROUTE_H
+
+#include <warpway/detail/layout.h>
+
+typedef struct wwi_facts {
+    wwi_op op;
+    ww_scope scope;
+    uint32_t flags;        /* ww_pe's */
+    unsigned sm;           /* 90 for SM90; 0 on the host */
+    unsigned cuda;         /* that compiled the kernel: 1303 for 13.3; 0 without the build option */
+    bool mapped;           /* the peer; in a collective, the team by NVLS */
+    bool fabric;           /* the peer has a logical endpoint; the team, a multicast one */
+    bool donated;          /* the block has given shared memory */
+    uint32_t staging;      /* how much of that this group can stage through */
+    bool local_is_shared;  /* the local operand is in shared memory */
+    uint64_t address_bits; /* the remote offset, a local address and the pitches, or-ed together */
+    uint64_t size;         /* of a row or word */
+    uint64_t rows;
+    ww_atomic_op atomic;
+    ww_dtype dtype;
+    ww_reduce_op reduction;
+} wwi_facts;
+
+typedef enum wwi_obstacle {
+    WWI_NO_OBSTACLE,
+    WWI_IS_OFF,
+    WWI_NOT_BUILT,
+    WWI_OLD_CUDA,
+    WWI_OLD_GPU,
+    WWI_UNREACHABLE,
+    WWI_NOT_VMM,
+    WWI_NOT_DONATED,
+    WWI_NO_ROOM,
+    WWI_ONE_THREAD,
+    WWI_UNALIGNED,
+    WWI_ODD_SIZE,
+    WWI_TOO_SMALL,
+    WWI_NO_SUCH_FORM,
+    WWI_MAPPED_WINS
+} wwi_obstacle;
+
+#define WWI_CFT_LEAST_STAGING 512
+
+WWI_PURE wwi_obstacle wwi_cft_bulk_obstacle(const wwi_facts *facts) {
+    if (facts->scope == WW_THREAD) {
+        return WWI_ONE_THREAD;
+    }
+    if (facts->address_bits % 16 != 0) {
+        return WWI_UNALIGNED;
+    }
+    if (facts->op != WWI_PUT && facts->size % 16 != 0) {
+        return WWI_ODD_SIZE;
+    }
+    return facts->staging < WWI_CFT_LEAST_STAGING ? WWI_NO_ROOM : WWI_NO_OBSTACLE;
+}
+
+WWI_PURE bool wwi_is_float_sum(const wwi_facts *facts) {
+    return facts->reduction == WW_SUM &&
+           (facts->dtype == WW_DTYPE_F32 || facts->dtype == WW_DTYPE_F16 ||
+            facts->dtype == WW_DTYPE_BF16);
+}
+
+WWI_PURE wwi_obstacle wwi_cft_form_obstacle(const wwi_facts *facts) {
+    switch (facts->op) {
+    case WWI_PUT:
+    case WWI_GET:
+    case WWI_ALL_GATHER:
+    case WWI_BROADCAST:
+        return wwi_cft_bulk_obstacle(facts);
+    case WWI_REDUCE:
+    case WWI_REDUCE_SCATTER:
+        return wwi_is_float_sum(facts) ? wwi_cft_bulk_obstacle(facts) : WWI_NO_SUCH_FORM;
+    case WWI_PUT_VALUE:
+    case WWI_SIGNAL: /* a set; an add is an atomic */
+    case WWI_BARRIER:
+        return WWI_NO_OBSTACLE;
+    case WWI_ATOMIC:
+        if (facts->cuda < 1304) {
+            return WWI_OLD_CUDA;
+        }
+        if (facts->size != 4 && facts->size != 8) {
+            return WWI_NO_SUCH_FORM;
+        }
+        return facts->address_bits % 16 != 0 ? WWI_UNALIGNED : WWI_NO_OBSTACLE;
+    default:
+        return WWI_NO_SUCH_FORM;
+    }
+}
+
+/* The whole of cft's eligibility. */
+WWI_PURE wwi_obstacle wwi_cft_obstacle(const wwi_facts *facts) {
+    if (!(facts->flags & WWI_CFT)) {
+        return WWI_IS_OFF;
+    }
+    if (!(facts->flags & WWI_VMM)) {
+        return WWI_NOT_VMM;
+    }
+    if (facts->cuda < 1303) {
+        return facts->cuda ? WWI_OLD_CUDA : WWI_NOT_BUILT;
+    }
+    if (facts->sm < 100) {
+        return WWI_OLD_GPU;
+    }
+    if (!facts->fabric) {
+        return WWI_UNREACHABLE;
+    }
+    if (!facts->donated) {
+        return WWI_NOT_DONATED;
+    }
+    wwi_obstacle obstacle = wwi_cft_form_obstacle(facts);
+    bool mapped_wins = facts->mapped && !(facts->flags & WWI_PREFER_HANDLES);
+    return !obstacle && mapped_wins ? WWI_MAPPED_WINS : obstacle;
+}
+
+/* Below these, the group's own loads and stores finish sooner. */
+#define WWI_TMA_LEAST_ROW 1024
+#define WWI_TMA_LEAST_FOR_WARP 4096
+#define WWI_TMA_LEAST_FOR_BLOCK 65536
+
+WWI_PURE wwi_obstacle wwi_tma_obstacle(const wwi_facts *facts) {
+    if (facts->op != WWI_PUT && facts->op != WWI_GET) {
+        return WWI_NO_SUCH_FORM;
+    }
+    if (!(facts->flags & WWI_TMA)) {
+        return WWI_IS_OFF;
+    }
+    if (facts->sm < 90) {
+        return WWI_OLD_GPU;
+    }
+    if (!facts->donated) {
+        return WWI_NOT_DONATED;
+    }
+    /* A warp's threads share its mbarriers, so one alone can do only what needs none. */
+    if (facts->scope == WW_THREAD && !(facts->local_is_shared && facts->op == WWI_PUT)) {
+        return WWI_ONE_THREAD;
+    }
+    if (facts->address_bits % 16 != 0) {
+        return WWI_UNALIGNED;
+    }
+    if (facts->size % 16 != 0) {
+        return WWI_ODD_SIZE;
+    }
+    if (facts->local_is_shared) {
+        return WWI_NO_OBSTACLE;
+    }
+    if (facts->staging < 512) {
+        return WWI_NO_ROOM;
+    }
+    uint64_t least = facts->scope == WW_WARP ? WWI_TMA_LEAST_FOR_WARP : WWI_TMA_LEAST_FOR_BLOCK;
+    bool small = facts->size < WWI_TMA_LEAST_ROW || facts->size * facts->rows < least;
+    return small && !(facts->flags & WWI_TMA_FORCED) ? WWI_TOO_SMALL : WWI_NO_OBSTACLE;
+}
+
+WWI_PURE wwi_obstacle wwi_nvls_obstacle(const wwi_facts *facts) {
+    if (!facts->mapped) {
+        return WWI_UNREACHABLE;
+    }
+    if (facts->sm < 90) {
+        return WWI_OLD_GPU;
+    }
+    if (facts->op == WWI_BARRIER) {
+        return WWI_NO_OBSTACLE;
+    }
+    bool reduces = facts->op == WWI_REDUCE || facts->op == WWI_REDUCE_SCATTER;
+    if (reduces ? !wwi_is_float_sum(facts) : facts->op == WWI_ALL_TO_ALL) {
+        return WWI_NO_SUCH_FORM;
+    }
+    if (facts->address_bits % 16 != 0) {
+        return WWI_UNALIGNED;
+    }
+    return facts->size % 16 != 0 ? WWI_ODD_SIZE : WWI_NO_OBSTACLE;
+}
+
+typedef struct wwi_route {
+    bool found;
+    ww_heap_path path;
+    wwi_obstacle no_cft;
+    wwi_obstacle no_faster; /* why not TMA; in a collective, why not NVLS */
+} wwi_route;
+
+/* To one peer. */
+WWI_PURE wwi_route wwi_choose(const wwi_facts *facts) {
+    wwi_route route = {true, WW_HEAP_CFT, wwi_cft_obstacle(facts), wwi_tma_obstacle(facts)};
+    if (route.no_cft) {
+        route.found = facts->mapped;
+        route.path = route.no_faster ? WW_HEAP_PEER : WW_HEAP_PEER_TMA;
+    }
+    return route;
+}
+
+/* To a whole team at once. Where there is no such route, the members are reached one by one. */
+WWI_PURE wwi_route wwi_choose_multicast(const wwi_facts *facts) {
+    wwi_route route = {true, WW_HEAP_CFT_MULTICAST, wwi_cft_obstacle(facts),
+                       wwi_nvls_obstacle(facts)};
+    if (route.no_cft) {
+        route.found = !route.no_faster;
+        route.path = route.found ? WW_HEAP_PEER_MULTICAST : WW_HEAP_PEER;
+    }
+    return route;
+}
+
+#endif

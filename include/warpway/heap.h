@@ -1,0 +1,114 @@
+/* A symmetric heap: every member of a job, a PE, has one of the same size, and an allocation lies
+ * at the same offset in all of them. heap_io.h has the operations, team.h the collectives, and
+ * device.cuh both for kernels.
+ *
+ * A collective call is one that every PE of the job, or of a team, makes in the same order. */
+#ifndef WARPWAY_HEAP_H
+#define WARPWAY_HEAP_H
+
+#include <warpway/endpoint.h>
+
+#define WW_MAX_PES 256
+
+/* One PE's heap, on the device of its context. */
+typedef struct ww_heap ww_heap;
+
+/* Fills `all` with every PE's `size` bytes, in PE order. It is called only within ww_heap_create,
+ * and should have a deadline. What it carries lets a process join, so keep it within the job. */
+typedef ww_status (*ww_all_gather_fn)(void *user, void *all, const void *mine, size_t size);
+
+/* Where PEs with no launcher find each other: threads, or processes forked after it is created
+ * (and before CUDA starts). It may serve one job after another, unless one fails to start. */
+typedef struct ww_meeting ww_meeting;
+
+WW_API ww_status ww_meeting_create(ww_meeting **meeting, int pe_count);
+WW_API void ww_meeting_destroy(ww_meeting *meeting);
+
+/* With neither `all_gather` nor `meeting`, the job is the one that mpirun or srun started, through
+ * PMIx; with no launcher it is this PE alone. Sizes and policies come from the context. */
+typedef struct ww_heap_options {
+    size_t size;
+    int pe;       /* with `all_gather` or `meeting` */
+    int pe_count; /* with `all_gather` */
+    ww_all_gather_fn all_gather;
+    void *all_gather_user;
+    ww_meeting *meeting;
+    /* Takes the lines of WARPWAY_HEAP_LOG in place of standard error, on any thread. */
+    void (*log)(void *user, const char *line);
+    void *log_user;
+} ww_heap_options;
+
+/* The launcher's word on this process, for choosing a GPU before there is a context: its number
+ * among the job's processes on this machine, and how many those are. 0 and 1 with no launcher. */
+WW_API ww_status ww_launcher_place(int *local_number, int *local_count);
+
+/* Collective. If it fails on one PE it fails on all, with that PE's reason. Threads that are PEs
+ * may share a context. */
+WW_API ww_status ww_heap_create(ww_heap **heap, ww_context *context,
+                                const ww_heap_options *options);
+
+/* Leaves the job without waiting for the others. First let this PE's kernels and streams finish
+ * with the heap. To the others, a process that ends without this call has died. */
+WW_API void ww_heap_destroy(ww_heap *heap);
+
+/* What a kernel needs of a heap. Pass it by value. It is valid until the heap is destroyed. */
+typedef struct ww_pe {
+    int number;
+    int count;
+    char *base; /* of this PE's heap */
+    uint64_t size;
+    /* The rest is the library's. */
+    char *window;
+    uint64_t stride;
+    uint32_t flags;
+    uint32_t smem_size;
+    char *smem;
+} ww_pe;
+
+WW_API ww_pe ww_heap_pe(const ww_heap *heap);
+
+/* Collective, and a barrier for what the host has issued. The memory is zeroed on every PE.
+ * `alignment` is a power of two up to 2 MiB, and is raised to 256. A size of 0 gives NULL.
+ * If the PEs' arguments differ, the call fails on all of them and changes nothing. */
+WW_API ww_status ww_heap_alloc(void **memory, ww_heap *heap, uint64_t size, uint64_t alignment);
+
+/* Likewise. This PE's kernels and streams must have finished with the memory, on any PE. */
+WW_API ww_status ww_heap_free(ww_heap *heap, void *memory);
+
+/* The place on `pe` that `symmetric` is here. Whatever uses the address checks it. */
+WW_API ww_address ww_heap_at(const ww_heap *heap, const void *symmetric, int pe);
+
+/* A pointer for plain loads and stores. NULL if that heap is not mapped or the address is bad. */
+WW_API void *ww_heap_pointer(const ww_heap *heap, ww_address address);
+
+/* Reports what kernels and streams have met so far, without waiting for them.
+ * - An operation with bad arguments does nothing. The first such is reported once.
+ * - A dead peer, a wait past its deadline or a mismatched collective fails the heap, on every PE.
+ *   Every wait then ends, and every later call returns that failure. */
+WW_API ww_status ww_heap_check(ww_heap *heap);
+
+typedef enum ww_heap_path {
+    WW_HEAP_PEER = 0,           /* loads and stores on a mapped heap */
+    WW_HEAP_PEER_TMA = 1,       /* bulk-async copies, through shared memory */
+    WW_HEAP_PEER_COPY = 2,      /* a copy call of the CUDA driver */
+    WW_HEAP_PEER_MULTICAST = 3, /* NVLS */
+    WW_HEAP_CFT = 4,            /* fabric instructions on a logical endpoint */
+    WW_HEAP_CFT_MULTICAST = 5
+} ww_heap_path;
+
+/* Returns NULL past the last path. */
+WW_API const char *ww_heap_path_name(ww_heap_path path);
+
+/* What this PE has issued on a path, from anywhere. Kernels still running may be partly counted.
+ * An operation that the library spreads over several blocks or members counts for each. */
+WW_API ww_status ww_heap_count(uint64_t *operations, uint64_t *bytes, ww_heap *heap,
+                               ww_heap_path path);
+
+/* Why nothing can take a path in this job, or NULL if something can. */
+WW_API const char *ww_heap_obstacle(const ww_heap *heap, ww_heap_path path);
+
+/* Whether another process of the job uses this PE's GPU without MPS. The two then take turns on
+ * it, and each wait for the other takes milliseconds. */
+WW_API bool ww_heap_is_time_sliced(const ww_heap *heap);
+
+#endif
