@@ -42,12 +42,13 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS
      src/base/*.c src/core/*.c src/paths/*.c src/formats/*.c src/model/*.c
      src/issuers/*.c src/doctor/*.c src/platform/*.c)
-list(FILTER sources EXCLUDE REGEX "platform/(cuda|cufile|gpu)[^/]*$") # Cuda.cmake chooses among these
+list(FILTER sources EXCLUDE REGEX "platform/(cuda|cufile|gpu|pmix)[^/]*$") # chosen among in cmake/
 add_library(warpway_objects OBJECT ${sources})
 target_include_directories(warpway_objects PUBLIC include PRIVATE src)
 target_link_libraries(warpway_objects PUBLIC PkgConfig::URING PkgConfig::YAJL PkgConfig::ISAL
                                              Threads::Threads ${CMAKE_DL_LIBS})
 include(cmake/Cuda.cmake)
+include(cmake/Pmix.cmake)
 
 add_library(warpway SHARED)
 target_link_libraries(warpway PRIVATE warpway_objects)

@@ -38,6 +38,7 @@ test-build: $(VENV)/build-requirements.installed deps
 	$(COMPILE) $(BUILD) -j $(JOBS)
 
 test: test-build $(VENV)/test-requirements.installed
+	@tools/install-packages $(BUILD) openmpi-bin
 	ctest --test-dir $(BUILD) -j 2 --timeout 600 --output-on-failure
 	$(PYTEST) $(PYTEST_FLAGS)
 

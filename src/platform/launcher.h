@@ -1,0 +1,10 @@
+/* What the environment says of the launcher that started this process. */
+#ifndef WW_PLATFORM_LAUNCHER_H
+#define WW_PLATFORM_LAUNCHER_H
+
+#include "base/error.h"
+
+/* Fails if a launcher started several processes and offers them no PMIx. */
+ww_status ww_launcher_offers_pmix(bool *offers);
+
+#endif
