@@ -5,6 +5,23 @@ set(WARPWAY_CUDA_ARCH all-major CACHE STRING "The value of nvcc's -arch")
 set(WARPWAY_HAS_CUDA OFF)
 set(WARPWAY_HAS_CUFILE OFF)
 
+# Compiles a file of src/kernels into the array ww_NAME_fatbin. It depends on that folder, and on
+# whatever further patterns name.
+function(embed_kernels name source)
+  set(fatbin ${PROJECT_BINARY_DIR}/${name}.fatbin)
+  file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/* ${ARGN})
+  add_custom_command(
+    OUTPUT ${fatbin} ${fatbin}.c
+    COMMAND ${WARPWAY_NVCC} --fatbin -std=c++17 -arch=${WARPWAY_CUDA_ARCH} -Wno-deprecated-gpu-targets
+            -Xfatbin=-compress-all -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
+            -o ${fatbin} ${PROJECT_SOURCE_DIR}/src/kernels/${source}
+    COMMAND ${CMAKE_COMMAND} -DINPUT=${fatbin} -DSYMBOL=ww_${name}_fatbin
+            -P ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
+    DEPENDS ${kernel_sources} ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
+    VERBATIM)
+  target_sources(warpway_objects PRIVATE ${fatbin}.c)
+endfunction()
+
 if(WARPWAY_CUDA)
   find_program(WARPWAY_NVCC nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
 endif()
@@ -17,17 +34,10 @@ if(WARPWAY_CUDA AND WARPWAY_NVCC)
     target_compile_definitions(warpway_objects PRIVATE WARPWAY_HAS_NVTX)
   endif()
 
-  set(fatbin ${PROJECT_BINARY_DIR}/kernels.fatbin)
-  file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/*)
-  add_custom_command(
-    OUTPUT ${fatbin} ${fatbin}.c
-    COMMAND ${WARPWAY_NVCC} --fatbin -std=c++17 -arch=${WARPWAY_CUDA_ARCH} -Wno-deprecated-gpu-targets
-            -I${PROJECT_SOURCE_DIR}/src -o ${fatbin} ${PROJECT_SOURCE_DIR}/src/kernels/module.cu
-    COMMAND ${CMAKE_COMMAND} -DINPUT=${fatbin} -DSYMBOL=ww_kernels_fatbin
-            -P ${CMAKE_CURRENT_LIST_DIR}/Embed.cmake
-    DEPENDS ${kernel_sources} ${CMAKE_CURRENT_LIST_DIR}/Embed.cmake
-    VERBATIM)
-  target_sources(warpway_objects PRIVATE src/platform/cuda_driver.c src/platform/gpu.c ${fatbin}.c)
+  embed_kernels(kernels module.cu)
+  embed_kernels(heap heap_module.cu include/warpway/*.h include/warpway/detail/*)
+  target_sources(warpway_objects PRIVATE src/platform/cuda_driver.c src/platform/gpu.c
+                                         src/platform/gpu_heap.c)
 
   # The header of PyPI's nvidia-cufile comes first, since a toolkit's may be missing or too old.
   foreach(folder ${WARPWAY_CUFILE_PREFIX} ${CMAKE_PREFIX_PATH})
@@ -45,7 +55,7 @@ if(WARPWAY_CUDA AND WARPWAY_NVCC)
   target_include_directories(warpway_objects SYSTEM PRIVATE ${WARPWAY_CUFILE_INCLUDE}
                                                             ${WARPWAY_CUDA_INCLUDE})
 else()
-  target_sources(warpway_objects PRIVATE src/platform/gpu_absent.c)
+  target_sources(warpway_objects PRIVATE src/platform/gpu_absent.c src/platform/gpu_heap_absent.c)
   message(NOTICE "Warpway: building for host memory only, since nvcc was not found or not wanted.")
 endif()
 

@@ -160,8 +160,8 @@ WW_DEVICE ww_status ww_wait_until(const ww_pe &pe, const T *word, ww_comparison 
                                   typename wwi_integer<T>::type value, int from = WW_ANY_PE,
                                   T *seen = nullptr) {
     uint64_t bits = 0;
-    ww_status status =
-        wwi_wait(&bits, &pe, scope, word, wwi_integer<T>::dtype, comparison, wwi_bits(value), from);
+    ww_status status = wwi_wait(seen ? &bits : nullptr, &pe, scope, word, wwi_integer<T>::dtype,
+                                comparison, wwi_bits(value), from);
     if (seen) {
         *seen = wwi_from_bits<T>(bits);
     }

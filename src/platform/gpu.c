@@ -61,6 +61,24 @@ ww_status ww_gpu_count(int *count) {
     return ww_cuda_check(ww_cuda.cuDeviceGetCount(count), "count the GPUs");
 }
 
+/* 0 where the driver is too old to know it. */
+static int attribute(CUdevice device, CUdevice_attribute name) {
+    int value = 0;
+    ww_cuda.cuDeviceGetAttribute(&value, name, device);
+    return value;
+}
+
+static void read_attributes(ww_gpu_info *info, CUdevice device) {
+    info->sm = (10 * attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)) +
+               attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    info->multiprocessors = attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    info->shareable_memory =
+        attribute(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) &&
+        attribute(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
+    info->multicast = attribute(device, CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED);
+    info->mps = attribute(device, CU_DEVICE_ATTRIBUTE_MPS_ENABLED);
+}
+
 ww_status ww_gpu_describe(ww_gpu_info *info, int ordinal) {
     int count = 0;
     WW_TRY(ww_gpu_count(&count));
@@ -79,6 +97,7 @@ ww_status ww_gpu_describe(ww_gpu_info *info, int ordinal) {
     WW_TRY(ww_cuda_check(ww_cuda.cuDeviceGetUuid((CUuuid *)info->uuid, device),
                          "read the GPU's UUID"));
     WW_TRY(ww_cuda_check(ww_cuda.cuDeviceTotalMem(&info->memory, device), "read the GPU's size"));
+    read_attributes(info, device);
     return ww_cuda_check(ww_cuda.cuDriverGetVersion(&info->cuda_version),
                          "read the driver's version");
 }

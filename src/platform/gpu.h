@@ -15,6 +15,11 @@ typedef struct ww_gpu_info {
     char pci_address[16];
     char uuid[16];
     uint64_t memory;
+    int sm; /* 90 for SM90 */
+    int multiprocessors;
+    bool shareable_memory; /* virtual memory that can be exported as a file descriptor */
+    bool multicast;
+    bool mps;         /* serves this process */
     int cuda_version; /* the driver's: 13000 for 13.0 */
     /* Why the kernels are not loaded; empty if they are. */
     char kernel_fault[160];

@@ -209,6 +209,12 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice dev) {
     *bytes = UINT64_C(16) << 30;
     return CUDA_SUCCESS;
 }
+CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev) {
+    *pi = attrib == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9
+          : attrib == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT   ? 132
+                                                                 : 0;
+    return CUDA_SUCCESS;
+}
 CUresult cuDriverGetVersion(int *driverVersion) {
     *driverVersion = CUDA_VERSION;
     return CUDA_SUCCESS;

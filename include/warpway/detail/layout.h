@@ -54,13 +54,14 @@ typedef enum ww_scope {
 
 /* ww_pe.flags */
 enum {
-    WWI_ALL_MAPPED = 1,
+    WWI_ALL_MAPPED = 1, /* and with atomics */
     WWI_TMA = 2,
     WWI_TMA_FORCED = 4,
     WWI_VMM = 8,
     WWI_CFT = 16,
     WWI_PREFER_HANDLES = 32,
-    WWI_LOG = 64
+    WWI_LOG = 64,
+    WWI_TEAMS_SHIFT = 16 /* from this bit up: how many team areas there are */
 };
 
 typedef enum wwi_op {
@@ -139,6 +140,7 @@ typedef struct wwi_health {
     uint64_t refusal;
     uint64_t result; /* of a blocking call */
     uint8_t left[WW_MAX_PES];
+    uint64_t log_read;
     uint64_t log[WWI_LOG_SLOTS];
 } wwi_health;
 
@@ -152,7 +154,8 @@ typedef struct wwi_counter {
 } wwi_counter;
 
 typedef struct wwi_peer {
-    uint32_t mapped;
+    uint16_t mapped;
+    uint16_t atomics;          /* which PCIe between two GPUs does not carry */
     uint32_t logical_endpoint; /* or WWI_NO_ENDPOINT */
 } wwi_peer;
 
@@ -162,7 +165,6 @@ typedef struct wwi_state {
     wwi_health *health;
     uint64_t timeout_ns;
     wwi_peer peers[WW_MAX_PES];
-    uint64_t teams; /* a bit for each that exists */
 } wwi_state;
 
 /* How a team can be reached. Every member has the same `all_mapped`. */
@@ -178,9 +180,8 @@ typedef struct wwi_team_head {
 
 typedef struct wwi_lane {
     uint32_t step;
-    uint32_t broken;
-    uint64_t busy;
-    uint64_t padding[2];
+    uint32_t busy; /* stays set after a failure */
+    uint64_t padding[3];
 } wwi_lane;
 
 #define WWI_AGREEMENT_LANE WW_LANES
@@ -219,6 +220,11 @@ WWI_PURE ww_tile wwi_row(uint64_t size) {
     ww_tile tile = {1, size, size, size};
     return tile;
 }
+
+/* Sixteen bytes of a tile, or fewer at the end of a row. */
+typedef struct wwi_unit {
+    uint32_t words[4];
+} wwi_unit;
 
 WWI_PURE uint64_t wwi_least(uint64_t a, uint64_t b) {
     return a < b ? a : b;

@@ -1,0 +1,122 @@
+/* Copies by a group's own loads and stores. */
+#ifndef WARPWAY_DETAIL_COPY_CUH
+#define WARPWAY_DETAIL_COPY_CUH
+
+#include <warpway/detail/primitives.cuh>
+#include <warpway/detail/walk.h>
+
+/* Loads that each thread has in flight. */
+#define WWI_COPY_DEPTH 4
+
+template <typename T>
+WWI_OUTLINED void wwi_copy_rows(char *destination, const char *source, ww_tile tile, unsigned rank,
+                                unsigned width) {
+    wwi_walk loads = wwi_walk_start(tile.row_size / sizeof(T), rank, width);
+    while (loads.row < tile.rows) {
+        wwi_walk stores = loads;
+        T held[WWI_COPY_DEPTH];
+        WWI_UNROLL
+        for (int i = 0; i < WWI_COPY_DEPTH; i++, wwi_walk_on(&loads)) {
+            if (loads.row < tile.rows) {
+                held[i] =
+                    wwi_read((const T *)(source + (loads.row * tile.source_pitch)) + loads.column);
+            }
+        }
+        WWI_UNROLL
+        for (int i = 0; i < WWI_COPY_DEPTH; i++, wwi_walk_on(&stores)) {
+            if (stores.row < tile.rows) {
+                ((T *)(destination + (stores.row * tile.destination_pitch)))[stores.column] =
+                    held[i];
+            }
+        }
+    }
+}
+
+WWI_FN void wwi_copy_vectors(uint4 *destination, const uint4 *source, uint64_t count, unsigned rank,
+                             unsigned width) {
+    WWI_ROLLED
+    for (uint64_t first = rank; first < count; first += (uint64_t)WWI_COPY_DEPTH * width) {
+        uint4 held[WWI_COPY_DEPTH];
+        WWI_UNROLL
+        for (uint64_t i = 0; i < WWI_COPY_DEPTH; i++) {
+            if (first + (i * width) < count) {
+                held[i] = wwi_read(source + first + (i * width));
+            }
+        }
+        WWI_UNROLL
+        for (uint64_t i = 0; i < WWI_COPY_DEPTH; i++) {
+            if (first + (i * width) < count) {
+                destination[first + (i * width)] = held[i];
+            }
+        }
+    }
+}
+
+/* The widest accesses that both sides allow, and single bytes at a row's ends. */
+WWI_OUTLINED void wwi_copy_uneven(char *destination, const char *source, ww_tile tile,
+                                  unsigned rank, unsigned width) {
+    uint64_t skew = ((uintptr_t)destination ^ (uintptr_t)source) |
+                    (tile.rows > 1 ? tile.destination_pitch | tile.source_pitch : 0);
+    uint64_t unit = skew % 16 == 0 ? 16 : skew % 4 == 0 ? 4 : 1;
+    uint64_t size = tile.row_size;
+    uint64_t head = wwi_least((0 - (uintptr_t)destination) & (unit - 1), size);
+    uint64_t body = unit == 1 ? 0 : (size - head) & ~(unit - 1);
+    tile.row_size = body;
+    if (unit == 16) {
+        wwi_copy_rows<uint4>(destination + head, source + head, tile, rank, width);
+    } else {
+        wwi_copy_rows<uint32_t>(destination + head, source + head, tile, rank, width);
+    }
+    tile.row_size = head;
+    wwi_copy_rows<uint8_t>(destination, source, tile, rank, width);
+    tile.row_size = size - head - body;
+    wwi_copy_rows<uint8_t>(destination + head + body, source + head + body, tile, rank, width);
+}
+
+WWI_FN void wwi_copy(ww_scope scope, char *destination, const char *source, ww_tile tile) {
+    if (tile.rows == 1 && ((uintptr_t)destination | (uintptr_t)source | tile.row_size) % 16 == 0) {
+        wwi_copy_vectors((uint4 *)destination, (const uint4 *)source, tile.row_size / 16,
+                         wwi_rank(scope), wwi_width(scope));
+    } else {
+        wwi_copy_uneven(destination, source, tile, wwi_rank(scope), wwi_width(scope));
+    }
+}
+
+WWI_OUTLINED wwi_unit wwi_read_bytes(const char *data, unsigned size) {
+    wwi_unit unit = {};
+    WWI_UNROLL
+    for (unsigned i = 0; i < 16; i++) {
+        if (i < size) {
+            unit.words[i / 4] |= (uint32_t)wwi_read((const uint8_t *)data + i) << (i % 4 * 8);
+        }
+    }
+    return unit;
+}
+
+WWI_OUTLINED void wwi_write_bytes(char *data, unsigned size, wwi_unit unit) {
+    WWI_UNROLL
+    for (unsigned i = 0; i < 16; i++) {
+        if (i < size) {
+            data[i] = (char)(unit.words[i / 4] >> (i % 4 * 8));
+        }
+    }
+}
+
+/* `size` is 16 or less, and the rest of the unit is zero. */
+WWI_FN wwi_unit wwi_read_unit(const char *data, unsigned size) {
+    if (size != 16 || (uintptr_t)data % 16 != 0) {
+        return wwi_read_bytes(data, size);
+    }
+    uint4 vector = wwi_read((const uint4 *)data);
+    return {{vector.x, vector.y, vector.z, vector.w}};
+}
+
+WWI_FN void wwi_write_unit(char *data, unsigned size, wwi_unit unit) {
+    if (size != 16 || (uintptr_t)data % 16 != 0) {
+        wwi_write_bytes(data, size, unit);
+    } else {
+        *(uint4 *)data = make_uint4(unit.words[0], unit.words[1], unit.words[2], unit.words[3]);
+    }
+}
+
+#endif

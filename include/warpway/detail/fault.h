@@ -1,0 +1,79 @@
+/* Refusals, failures and deadlines. */
+#ifndef WARPWAY_DETAIL_FAULT_H
+#define WARPWAY_DETAIL_FAULT_H
+
+#include <warpway/detail/layout.h>
+
+/* Keeps the first word, and returns the one that stands. Pinned memory has no atomics, so of two
+ * at once either may stay. */
+WWI_OUTLINED uint64_t wwi_record(uint64_t *record, uint64_t word) {
+    uint64_t earlier = wwi_load(record, 8);
+    if (!earlier) {
+        wwi_store(record, 8, word);
+        wwi_order(false);
+    }
+    return earlier ? earlier : word;
+}
+
+WWI_FN ww_status wwi_failure(const ww_pe *pe) {
+    return wwi_fault_status(wwi_load(&wwi_state_of(pe)->health->failure, 8));
+}
+
+WWI_FN ww_status wwi_fail_with(const ww_pe *pe, uint64_t word) {
+    return wwi_fault_status(wwi_record(&wwi_state_of(pe)->health->failure, word));
+}
+
+WWI_FN ww_status wwi_fail(const ww_pe *pe, wwi_fault fault, wwi_op op, int peer) {
+    return wwi_fail_with(pe, wwi_fault_word(fault, op, pe->number, peer));
+}
+
+WWI_FN ww_status wwi_refuse(const ww_pe *pe, wwi_fault fault, wwi_op op, int peer) {
+    wwi_record(&wwi_state_of(pe)->health->refusal, wwi_fault_word(fault, op, pe->number, peer));
+    return wwi_fault_status(fault);
+}
+
+/* Converges, and gives every thread the heap's failure if any of them has met it. */
+WWI_FN ww_status wwi_verdict(const ww_pe *pe, ww_scope scope, ww_status mine) {
+    return wwi_any(scope, mine != WW_OK) ? wwi_failure(pe) : WW_OK;
+}
+
+/* Starts zeroed. */
+typedef struct wwi_patience {
+    uint32_t polls;
+    uint64_t clock;
+    uint64_t waited;
+    uint64_t looked; /* what `waited` was when the health was last read */
+} wwi_patience;
+
+WWI_OUTLINED uint64_t wwi_look(const wwi_state *state, uint64_t waited, int peer, uint64_t about) {
+    /* A peer that fails says so before it leaves. */
+    bool left = peer >= 0 && wwi_acquire(&state->health->left[peer], 1);
+    uint64_t failure = wwi_acquire(&state->health->failure, 8);
+    if (failure || left) {
+        return failure ? failure : about | WWI_LEFT;
+    }
+    return waited > state->timeout_ns ? about | WWI_TIMED_OUT : 0;
+}
+
+/* Between two polls. Returns 0, or the fault that ends the wait unless one more poll does.
+ * Reading the health crosses PCIe, so it is done at doubling intervals of 16 us to 1 ms. */
+WWI_FN uint64_t wwi_idle(const ww_pe *pe, wwi_patience *patience, wwi_op op, int peer) {
+    if (++patience->polls % WWI_POLLS_PER_LOOK != 0) {
+        return 0;
+    }
+    uint64_t now = wwi_clock_ns();
+    /* A long gap means that the process was suspended, which is nobody's hang. */
+    if (patience->clock && now > patience->clock) {
+        patience->waited += wwi_least(now - patience->clock, 200000000);
+    }
+    patience->clock = now;
+    wwi_rest(patience->waited);
+    if (patience->waited - patience->looked < 16000 + wwi_least(patience->looked, 1000000)) {
+        return 0;
+    }
+    patience->looked = patience->waited;
+    return wwi_look(wwi_state_of(pe), patience->waited, peer,
+                    wwi_fault_word(WWI_FINE, op, pe->number, peer));
+}
+
+#endif

@@ -1,0 +1,95 @@
+#include "heap/cards.h"
+
+#include "base/numbers.h"
+#include "platform/sysfs.h"
+
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static void fill(ww_card *card, const ww_heap *heap) {
+    const ww_settings *settings = &heap->context->settings;
+    snprintf(card->version, sizeof card->version, "%s", WW_VERSION);
+    card->count = heap->pe.count;
+    card->on_gpu = heap->gpu != NULL;
+    card->nvls = settings->nvls;
+    card->cft = settings->cft;
+    card->prefer_handles = settings->prefer_handles;
+    card->heap_size = heap->pe.size;
+    card->teams = settings->heap_teams;
+    card->stride = heap->pe.stride;
+    if (heap->gpu) {
+        card->gpu = *ww_gpu_about(heap->gpu);
+    }
+    gethostname(card->host_name, sizeof card->host_name - 1);
+    /* Abstract sockets reach as far as one network namespace of one running kernel. */
+    char boot[WW_SYSFS_TEXT];
+    struct stat network = {0};
+    stat("/proc/self/ns/net", &network);
+    snprintf(card->machine, sizeof card->machine, "%.36s %llu",
+             ww_sysfs_read(boot, "/proc/sys/kernel/random", "boot_id"),
+             (unsigned long long)network.st_ino);
+}
+
+static const char *difference(const ww_card *a, const ww_card *b) {
+    if (strncmp(a->version, b->version, sizeof a->version) != 0) {
+        return "the version of Warpway";
+    }
+    if (a->count != b->count) {
+        return "the number of PEs";
+    }
+    if (a->on_gpu != b->on_gpu) {
+        return "the device: one heap is on a GPU and the other on the host";
+    }
+    if (a->heap_size != b->heap_size) {
+        return "the heap's size (WARPWAY_HEAP_SIZE)";
+    }
+    if (a->teams != b->teams) {
+        return "the number of teams (WARPWAY_HEAP_TEAMS)";
+    }
+    if (a->nvls != b->nvls || a->cft != b->cft || a->prefer_handles != b->prefer_handles) {
+        return "WARPWAY_NVLS, WARPWAY_CFT or WARPWAY_PREFER_HANDLES";
+    }
+    return a->stride != b->stride ? "the page size of their GPUs" : NULL;
+}
+
+ww_status ww_cards_exchange(ww_heap *heap, ww_bootstrap *job, ww_card *mine) {
+    fill(mine, heap);
+    WW_TRY(ww_bootstrap_all_gather(job, heap->cards, mine, sizeof *mine));
+    for (int pe = 1; pe < job->count; pe++) {
+        const char *what = difference(&heap->cards[0], &heap->cards[pe]);
+        if (what) {
+            /* Every PE finds the same, so there is nothing to tell them. */
+            job->broken = true;
+            return ww_fail(WW_ERR_INVALID, "PE 0 and PE %d differ in %s", pe, what);
+        }
+    }
+    return WW_OK;
+}
+
+bool ww_cards_share_gpu(const ww_card *a, const ww_card *b) {
+    return a->on_gpu && memcmp(a->gpu.uuid, b->gpu.uuid, sizeof a->gpu.uuid) == 0;
+}
+
+unsigned ww_cards_lanes(const ww_heap *heap) {
+    uint64_t lanes = WW_LANES;
+    for (const ww_card *card = heap->cards; card < heap->cards + heap->pe.count; card++) {
+        uint64_t sharers = 1;
+        for (const ww_card *other = heap->cards; other < heap->cards + heap->pe.count; other++) {
+            sharers += other != card && ww_cards_share_gpu(card, other);
+        }
+        lanes =
+            ww_min(lanes, (uint64_t)card->gpu.multiprocessors * WW_HEAP_BLOCKS_PER_SM / sharers);
+    }
+    return (unsigned)ww_max(lanes, 1);
+}
+
+bool ww_heap_is_time_sliced(const ww_heap *heap) {
+    const ww_card *own = &heap->cards[heap->pe.number];
+    bool sliced = false;
+    for (const ww_card *other = heap->cards; other < heap->cards + heap->pe.count; other++) {
+        sliced |= ww_cards_share_gpu(own, other) && other->link.pid != own->link.pid &&
+                  !(own->gpu.mps && other->gpu.mps);
+    }
+    return sliced;
+}

@@ -1,0 +1,206 @@
+/* How the host's operations, once checked, are carried out: on the spot in a host heap, and on a
+ * GPU by a kernel or a copy call. */
+#include "heap/heap.h"
+
+#include "base/clock.h"
+#include "base/numbers.h"
+
+#include <warpway/detail/collective.h>
+#include <warpway/detail/log_entry.h>
+
+/* What one block of a kernel moves in one round trip to memory. */
+#define BYTES_PER_BLOCK (64 * WW_HEAP_THREADS)
+/* Above this a packet's doubled size costs more than two meetings. */
+#define MOST_IN_ONE_SHOT (512 * WW_KIB)
+
+static bool is_host(const void *issuer) {
+    return issuer == WW_BLOCKING || issuer == WW_NONBLOCKING;
+}
+
+static void *stream_of(const ww_heap *heap, void *issuer) {
+    return is_host(issuer) ? heap->stream : issuer;
+}
+
+ww_status ww_heap_enter(ww_heap *heap, void *issuer) {
+    if (!heap) {
+        return ww_fail(WW_ERR_INVALID, "the heap is NULL");
+    }
+    WW_TRY(ww_heap_failure(heap));
+    WW_TRY(ww_gpu_enter(heap->gpu));
+    if (heap->gpu && is_host(issuer)) {
+        pthread_mutex_lock(&heap->stream_lock);
+    }
+    return WW_OK;
+}
+
+ww_status ww_heap_leave(ww_heap *heap, void *issuer, ww_status status) {
+    if (status == WW_OK && heap->gpu && issuer == WW_BLOCKING) {
+        status = ww_heap_finish(heap, heap->stream);
+    }
+    if (heap->gpu && is_host(issuer)) {
+        pthread_mutex_unlock(&heap->stream_lock);
+    }
+    ww_gpu_leave(heap->gpu);
+    return status;
+}
+
+ww_status ww_heap_finish(ww_heap *heap, void *stream) {
+    ww_wait wait = {0};
+    ww_status status = WW_OK;
+    double limit = 2 * ww_heap_timeout(heap);
+    while ((status = ww_gpu_stream_poll(stream)) == WW_PENDING && ww_waited(&wait) <= limit) {
+        ww_pause(wait.seconds);
+    }
+    if (status == WW_PENDING && stream == heap->stream) {
+        heap->stuck = true;
+    }
+    /* A kernel that traps does so because of the heap's failure, if there is one. */
+    ww_error own = *ww_error_last();
+    WW_TRY(ww_heap_failure(heap));
+    *ww_error_last() = own;
+    return status != WW_PENDING ? status
+                                : ww_fail(WW_ERR_TIMEOUT,
+                                          "work on the stream did not finish in %g s (twice "
+                                          "WARPWAY_TIMEOUT_MS); is a kernel holding the whole GPU?",
+                                          limit);
+}
+
+/* The library's kernels need shared memory only to take the paths that a setting asks for. */
+static ww_status launch(ww_heap *heap, ww_heap_kernel kernel, uint64_t blocks, ww_heap_job *job,
+                        void *issuer) {
+    job->pe = heap->pe;
+    job->donation =
+        heap->pe.flags & (WWI_TMA_FORCED | WWI_CFT) ? WWI_SMEM_HEADER + WWI_SMEM_MINIMUM : 0;
+    return ww_gpu_heap_launch(&heap->driver, kernel, stream_of(heap, issuer), (unsigned)blocks,
+                              job);
+}
+
+static ww_status outcome_on_host(ww_heap *heap, ww_status status) {
+    return status == WW_OK ? WW_OK : ww_heap_check(heap);
+}
+
+/* Only the kernel knows whether cft can take an operation, so a blocking call asks afterwards. */
+static ww_status await(ww_heap *heap, void *issuer) {
+    WW_TRY(issuer == WW_BLOCKING ? ww_heap_finish(heap, heap->stream) : WW_OK);
+    return issuer == WW_BLOCKING && !(heap->pe.flags & WWI_ALL_MAPPED) ? ww_heap_check(heap)
+                                                                       : WW_OK;
+}
+
+static bool is_in_window(const ww_heap *heap, const void *local) {
+    return (uintptr_t)local - (uintptr_t)heap->pe.window <
+           heap->pe.stride * (uint64_t)heap->pe.count;
+}
+
+static ww_status check_result(ww_heap *heap, const uint64_t *result) {
+    ww_gpu_allocation place = {0};
+    WW_TRY(is_in_window(heap, result) ? WW_OK : ww_gpu_locate(&place, heap->gpu, result));
+    bool reachable = is_in_window(heap, result) || place.size > 0 || place.pinned_host;
+    return reachable && (uintptr_t)result % sizeof *result == 0
+               ? WW_OK
+               : ww_fail(WW_ERR_INVALID,
+                         "the result of a call that does not block must go to an aligned word of "
+                         "GPU or pinned memory, which %p is not",
+                         (const void *)result);
+}
+
+ww_status ww_heap_issue_word(ww_heap *heap, ww_word word, void *issuer) {
+    if (!heap->gpu) {
+        return outcome_on_host(heap, ww_host_word(&heap->pe, &word));
+    }
+    ww_heap_job job = {.word = word};
+    if (word.result && issuer == WW_BLOCKING) {
+        job.word.result = &heap->pinned_view->health.result;
+    } else if (word.result) {
+        WW_TRY(check_result(heap, word.result));
+    }
+    WW_TRY(launch(heap, WW_HEAP_WORD, 1, &job, issuer));
+    WW_TRY(await(heap, issuer));
+    if (word.result && issuer == WW_BLOCKING) {
+        *word.result = heap->pinned->health.result;
+    }
+    return WW_OK;
+}
+
+static ww_status copy(ww_heap *heap, const ww_move *move, void *issuer) {
+    int peer = wwi_peer_of(move->remote);
+    if (!heap->bases[peer]) {
+        return ww_heap_refuse(heap, WWI_NO_PATH, move->op, peer);
+    }
+    char *remote = heap->bases[peer] + move->remote.offset;
+    bool puts = move->op == WWI_PUT;
+    if (remote != move->local) {
+        WW_TRY(ww_gpu_stream_copy(stream_of(heap, issuer), puts ? remote : move->local,
+                                  puts ? move->local : remote, move->tile));
+    }
+    uint64_t bytes = move->tile.rows * move->tile.row_size;
+    heap->copies++;
+    heap->copied_bytes += bytes;
+    if (heap->pe.flags & WWI_LOG) {
+        ww_heap_log(heap, wwi_log_entry(move->op, WW_THREAD, (wwi_route){.path = WW_HEAP_PEER_COPY},
+                                        peer, bytes));
+    }
+    return WW_OK;
+}
+
+ww_status ww_heap_issue_move(ww_heap *heap, ww_move move, void *issuer) {
+    move.tile = wwi_joined(move.tile);
+    if (!heap->gpu) {
+        return outcome_on_host(heap, ww_host_move(&heap->pe, &move));
+    }
+    uint64_t bytes = move.tile.rows * move.tile.row_size;
+    bool on_gpu = bytes == 0 || is_in_window(heap, move.local);
+    if (!on_gpu) {
+        uint64_t pitch = move.op == WWI_PUT ? move.tile.source_pitch : move.tile.destination_pitch;
+        WW_TRY(ww_memory_locate(&on_gpu, &(ww_gpu_allocation){0}, heap->context, move.local,
+                                wwi_extent(move.tile, pitch)));
+    }
+    uint32_t flags = heap->pe.flags;
+    bool asked = (flags & WWI_TMA_FORCED) ||
+                 ((flags & WWI_CFT) &&
+                  ((flags & WWI_PREFER_HANDLES) || !heap->bases[wwi_peer_of(move.remote)]));
+    ww_heap_job job = {.move = move};
+    if (move.signals && on_gpu && bytes <= 2 * BYTES_PER_BLOCK) {
+        WW_TRY(launch(heap, WW_HEAP_MOVE, 1, &job, issuer));
+        return await(heap, issuer);
+    }
+    if (bytes > 0 && on_gpu && (asked || move.tile.rows > 1)) {
+        job.move.signals = false;
+        uint64_t most = (uint64_t)ww_gpu_about(heap->gpu)->multiprocessors * WW_HEAP_BLOCKS_PER_SM;
+        WW_TRY(launch(heap, WW_HEAP_MOVE, ww_min(((bytes - 1) / BYTES_PER_BLOCK) + 1, most), &job,
+                      issuer));
+    } else if (bytes > 0) {
+        WW_TRY(copy(heap, &move, issuer));
+    }
+    ww_word signal = {.op = WWI_SIGNAL,
+                      .address = move.signal.address,
+                      .size = 8,
+                      .atomic = move.signal.op,
+                      .operand = move.signal.value};
+    return move.signals ? ww_heap_issue_word(heap, signal, issuer) : await(heap, issuer);
+}
+
+/* The same on every member. A part that fits its slot goes in one shot. */
+static uint64_t blocks_for(const ww_heap *heap, const wwi_collective *job) {
+    uint64_t members = (uint64_t)ww_heap_team(heap, job->team)->size;
+    uint64_t packets = wwi_packets(job->tile);
+    if (packets == 0 || job->op == WWI_AGREE) {
+        return 1;
+    }
+    uint64_t per_slot = ww_min(wwi_slot_size((int)members) / WWI_PACKET, WW_HEAP_THREADS);
+    uint64_t blocks = (packets + per_slot - 1) / per_slot;
+    if (blocks <= heap->lanes && job->whole * members <= MOST_IN_ONE_SHOT) {
+        return blocks;
+    }
+    uint64_t per_block = WW_HEAP_THREADS * (job->op == WWI_REDUCE ? members : 1);
+    return ww_min((packets + per_block - 1) / per_block, heap->lanes);
+}
+
+ww_status ww_heap_issue_collective(ww_heap *heap, wwi_collective job, void *issuer) {
+    job.tile = wwi_joined(job.tile);
+    job.whole = job.tile.rows * job.tile.row_size;
+    if (!heap->gpu) {
+        return outcome_on_host(heap, ww_host_collective(&heap->pe, &job));
+    }
+    return launch(heap, WW_HEAP_COLLECT, blocks_for(heap, &job), &(ww_heap_job){.collective = job},
+                  issuer);
+}

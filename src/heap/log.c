@@ -1,0 +1,164 @@
+/* Which paths operations took: the counters, and the lines of WARPWAY_HEAP_LOG. */
+#include "heap/heap.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <warpway/detail/log_entry.h>
+
+const char *ww_heap_path_name(ww_heap_path path) {
+    static const char *const names[WWI_PATHS] = {[WW_HEAP_PEER] = "peer",
+                                                 [WW_HEAP_PEER_TMA] = "peer-tma",
+                                                 [WW_HEAP_PEER_COPY] = "peer-copy",
+                                                 [WW_HEAP_PEER_MULTICAST] = "peer-multicast",
+                                                 [WW_HEAP_CFT] = "cft",
+                                                 [WW_HEAP_CFT_MULTICAST] = "cft-multicast"};
+    return (unsigned)path < WWI_PATHS ? names[path] : NULL;
+}
+
+const char *ww_heap_obstacle(const ww_heap *heap, ww_heap_path path) {
+    if ((unsigned)path >= WWI_PATHS) {
+        return "there is no such path";
+    }
+    return *heap->obstacles[path] ? heap->obstacles[path] : NULL;
+}
+
+static ww_status read_counters(wwi_counter counters[WWI_COUNTER_SHARDS][8], ww_heap *heap) {
+    wwi_state *state = wwi_state_of(&heap->pe);
+    if (!heap->gpu) {
+        for (int path = 0; path < WWI_PATHS; path++) {
+            counters[0][path] = (wwi_counter){
+                __atomic_load_n(&state->counters[0][path].operations, __ATOMIC_RELAXED),
+                __atomic_load_n(&state->counters[0][path].bytes, __ATOMIC_RELAXED)};
+        }
+        return WW_OK;
+    }
+    pthread_mutex_lock(&heap->stream_lock);
+    ww_status status = ww_heap_read(heap, counters, state->counters, sizeof state->counters);
+    pthread_mutex_unlock(&heap->stream_lock);
+    counters[0][WW_HEAP_PEER_COPY] = (wwi_counter){heap->copies, heap->copied_bytes};
+    return status;
+}
+
+ww_status ww_heap_count(uint64_t *operations, uint64_t *bytes, ww_heap *heap, ww_heap_path path) {
+    WW_REQUIRE(heap);
+    if ((unsigned)path >= WWI_PATHS) {
+        return ww_fail(WW_ERR_INVALID, "%d is not a path of the heap", (int)path);
+    }
+    wwi_counter counters[WWI_COUNTER_SHARDS][8] = {0};
+    WW_TRY(ww_context_enter(heap->context));
+    ww_status status = read_counters(counters, heap);
+    ww_context_leave(heap->context);
+    wwi_counter total = {0};
+    for (int shard = 0; shard < WWI_COUNTER_SHARDS; shard++) {
+        total.operations += counters[shard][path].operations;
+        total.bytes += counters[shard][path].bytes;
+    }
+    if (operations) {
+        *operations = total.operations;
+    }
+    if (bytes) {
+        *bytes = total.bytes;
+    }
+    return status;
+}
+
+static void say(const ww_heap *heap, const char *words) {
+    char line[512];
+    snprintf(line, sizeof line, "warpway: PE %d: %s", heap->pe.number, words);
+    if (heap->log) {
+        heap->log(heap->log_user, line);
+    } else {
+        fprintf(stderr, "%s\n", line);
+    }
+}
+
+void ww_heap_log_obstacles(ww_heap *heap) {
+    pthread_mutex_lock(&heap->log_lock);
+    for (ww_heap_path path = 0; path < WWI_PATHS && (heap->pe.flags & WWI_LOG); path++) {
+        char words[WW_REASON_SIZE + 48];
+        if (ww_heap_obstacle(heap, path)) {
+            snprintf(words, sizeof words, "no %s: %s", ww_heap_path_name(path),
+                     heap->obstacles[path]);
+            say(heap, words);
+        }
+    }
+    pthread_mutex_unlock(&heap->log_lock);
+}
+
+static const char *const obstacles[16] = {
+    [WWI_IS_OFF] = "it is off",
+    [WWI_NOT_BUILT] = "the kernel was built without it",
+    [WWI_OLD_CUDA] = "the kernel was built with too old a CUDA",
+    [WWI_OLD_GPU] = "the kernel was built for too old a GPU",
+    [WWI_UNREACHABLE] = "it does not reach there",
+    [WWI_NOT_VMM] = "the heap is not GPU memory",
+    [WWI_NOT_DONATED] = "the block gave no shared memory",
+    [WWI_NO_ROOM] = "the block gave too little shared memory",
+    [WWI_ONE_THREAD] = "it needs a warp or a block",
+    [WWI_UNALIGNED] = "an address is not aligned to 16 bytes",
+    [WWI_ODD_SIZE] = "the size is not a multiple of 16",
+    [WWI_TOO_SMALL] = "it would be slower at this size",
+    [WWI_NO_SUCH_FORM] = "it has no such operation",
+    [WWI_MAPPED_WINS] = "a mapped pointer wins",
+};
+
+/* A path that is off for the whole job has had its line already. */
+static void add_reason(char *words, size_t room, const ww_heap *heap, ww_heap_path path,
+                       uint64_t obstacle) {
+    size_t used = strlen(words);
+    if (obstacles[obstacle] && !ww_heap_obstacle(heap, path)) {
+        snprintf(words + used, room - used, "; not %s, since %s", ww_heap_path_name(path),
+                 obstacles[obstacle]);
+    }
+}
+
+static void print_entry(const ww_heap *heap, uint64_t entry) {
+    static const char *const scopes[4] = {"", "warp ", "block ", ""};
+    wwi_op op = (wwi_op)(entry >> WWI_AT_OP & 31);
+    int peer = (int)(entry >> WWI_AT_PEER & 511) - 1;
+    ww_heap_path path = (ww_heap_path)(entry >> WWI_AT_PATH & 7);
+    char partner[24];
+    char words[320];
+    snprintf(partner, sizeof partner,
+             peer < 0                               ? "in a team"
+             : op == WWI_GET || op == WWI_GET_VALUE ? "from PE %d"
+                                                    : "to PE %d",
+             peer);
+    snprintf(words, sizeof words, "%s%s of %" PRIu64 " bytes %s took %s",
+             scopes[entry >> WWI_AT_SCOPE & 3], ww_heap_op_name(op), entry >> WWI_AT_BYTES, partner,
+             ww_heap_path_name(path));
+    add_reason(words, sizeof words, heap, peer < 0 ? WW_HEAP_CFT_MULTICAST : WW_HEAP_CFT,
+               entry >> WWI_AT_NO_CFT & 15);
+    if (path == WW_HEAP_PEER && (peer < 0 || op == WWI_PUT || op == WWI_GET)) {
+        add_reason(words, sizeof words, heap, peer < 0 ? WW_HEAP_PEER_MULTICAST : WW_HEAP_PEER_TMA,
+                   entry >> WWI_AT_NO_FASTER & 15);
+    }
+    say(heap, words);
+}
+
+void ww_heap_log(ww_heap *heap, uint64_t entry) {
+    ww_heap_log_drain(heap);
+    pthread_mutex_lock(&heap->log_lock);
+    print_entry(heap, entry);
+    pthread_mutex_unlock(&heap->log_lock);
+}
+
+void ww_heap_log_drain(ww_heap *heap) {
+    if (!(heap->pe.flags & WWI_LOG)) {
+        return;
+    }
+    wwi_health *health = &heap->pinned->health;
+    pthread_mutex_lock(&heap->log_lock);
+    /* One lap at most, so that a busy kernel cannot keep the monitor from its peers. */
+    for (uint64_t place = health->log_read, end = place + WWI_LOG_SLOTS; place < end; place++) {
+        uint64_t *slot = &health->log[place % WWI_LOG_SLOTS];
+        uint64_t entry = __atomic_load_n(slot, __ATOMIC_ACQUIRE);
+        if (!entry) {
+            break;
+        }
+        __atomic_store_n(slot, 0, __ATOMIC_RELAXED);
+        __atomic_store_n(&health->log_read, place + 1, __ATOMIC_RELEASE);
+        print_entry(heap, entry);
+    }
+    pthread_mutex_unlock(&heap->log_lock);
+}

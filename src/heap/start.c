@@ -1,0 +1,188 @@
+/* The start and end of a PE. Each stage ends with an agreement, so that all PEs fail together. */
+#include "base/trace.h"
+#include "heap/cards.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static void obstruct(ww_heap *heap, ww_heap_path path, const char *reason) {
+    snprintf(heap->obstacles[path], sizeof heap->obstacles[path], "%s", reason);
+}
+
+static ww_status apply_settings(ww_heap *heap) {
+    const ww_settings *settings = &heap->context->settings;
+    if (settings->cft && settings->tma == WW_TMA_DISABLE) {
+        return ww_fail(WW_ERR_INVALID,
+                       "WARPWAY_CFT=1 needs TMA, which WARPWAY_TMA disables; change one of them");
+    }
+    for (ww_heap_path path = WW_HEAP_PEER_TMA; path < WWI_PATHS && !heap->gpu; path++) {
+        obstruct(heap, path, "the heap is in host memory");
+    }
+    if (heap->gpu && ww_gpu_about(heap->gpu)->sm < 90) {
+        obstruct(heap, WW_HEAP_PEER_TMA, "the GPU is older than SM90");
+    } else if (heap->gpu && settings->tma == WW_TMA_DISABLE) {
+        obstruct(heap, WW_HEAP_PEER_TMA, "WARPWAY_TMA is disable");
+    }
+    const char *no_tma = ww_heap_obstacle(heap, WW_HEAP_PEER_TMA);
+    if (no_tma && settings->tma == WW_TMA_FORCE) {
+        return ww_fail(WW_ERR_UNAVAILABLE, "WARPWAY_TMA is force, but %s; choose enable", no_tma);
+    }
+    if (heap->gpu) {
+        obstruct(heap, WW_HEAP_PEER_MULTICAST, "WARPWAY_NVLS is 0");
+        obstruct(heap, WW_HEAP_CFT, "WARPWAY_CFT is 0");
+        obstruct(heap, WW_HEAP_CFT_MULTICAST, "WARPWAY_CFT is 0");
+    }
+    heap->pe.flags =
+        (uint32_t)settings->heap_teams << WWI_TEAMS_SHIFT | (no_tma ? 0 : WWI_TMA) |
+        (settings->tma == WW_TMA_FORCE ? WWI_TMA_FORCED : 0) | (heap->gpu ? WWI_VMM : 0) |
+        (settings->prefer_handles ? WWI_PREFER_HANDLES : 0) | (settings->heap_log ? WWI_LOG : 0);
+    return WW_OK;
+}
+
+static ww_status prepare(int *memory, ww_card *card, ww_heap *heap) {
+    heap->cards = calloc((size_t)heap->pe.count, sizeof *heap->cards);
+    if (!heap->cards) {
+        return ww_fail_memory();
+    }
+    WW_TRY(apply_settings(heap));
+    WW_TRY(ww_heap_memory_create(memory, heap));
+    WW_TRY(ww_allocator_open(&heap->allocator, heap->pe.size));
+    return ww_links_listen(&card->link, &heap->links);
+}
+
+static ww_status map_near_peers(ww_heap *heap, const ww_bootstrap *job, int memory) {
+    ww_link_address addresses[WW_MAX_PES] = {0};
+    for (int pe = 0; pe < job->count; pe++) {
+        if (ww_heap_is_near(heap, pe)) {
+            addresses[pe] = heap->cards[pe].link;
+        }
+    }
+    WW_TRY(ww_links_connect(&heap->links, job, addresses, memory));
+    for (int pe = 0; pe < job->count; pe++) {
+        int *descriptor = &heap->links.peers[pe].memory;
+        WW_TRY(*descriptor >= 0 ? ww_heap_memory_map(heap, pe, *descriptor) : WW_OK);
+        ww_descriptor_close(descriptor);
+        const ww_card *card = &heap->cards[pe];
+        bool mapped = heap->bases[pe] != NULL;
+        bool atomics = mapped && (!heap->gpu || ww_cards_share_gpu(card, &heap->cards[job->pe]) ||
+                                  ww_gpu_has_atomics_to(&heap->driver, card->gpu.pci_address));
+        heap->peers[pe] = (wwi_peer){mapped, atomics, WWI_NO_ENDPOINT};
+    }
+    return WW_OK;
+}
+
+/* Writes down what kernels need to know. */
+static ww_status publish(ww_heap *heap) {
+    wwi_state state = {.health = heap->gpu ? &heap->pinned_view->health : &heap->pinned->health,
+                       .timeout_ns = heap->context->settings.timeout_ms * 1000000};
+    uint16_t world[WW_MAX_PES] = {0};
+    uint16_t node[WW_MAX_PES] = {0};
+    int node_size = 0;
+    bool all_mapped = true;
+    for (int pe = 0; pe < heap->pe.count; pe++) {
+        state.peers[pe] = heap->peers[pe];
+        if (!state.peers[pe].mapped && state.peers[pe].logical_endpoint == WWI_NO_ENDPOINT) {
+            return ww_fail(WW_ERR_UNAVAILABLE,
+                           "no path reaches PE %d, which is on another machine or in another "
+                           "network namespace (%s)",
+                           pe, heap->cards[pe].host_name);
+        }
+        all_mapped &= state.peers[pe].atomics;
+        world[pe] = (uint16_t)pe;
+        node[node_size] = (uint16_t)pe;
+        node_size += ww_heap_is_near(heap, pe);
+    }
+    heap->pe.flags |= all_mapped ? WWI_ALL_MAPPED : 0;
+    heap->lanes = ww_cards_lanes(heap);
+    WW_TRY(ww_heap_write(heap, wwi_state_of(&heap->pe), &state, sizeof state));
+    WW_TRY(ww_heap_add_team(heap, WW_TEAM_WORLD, world, heap->pe.count));
+    WW_TRY(ww_heap_add_team(heap, WW_TEAM_NODE, node, node_size));
+    ww_heap_log_obstacles(heap);
+    return ww_monitor_start(heap);
+}
+
+/* Hanging up first ends the waits of those that still expect something of this PE. */
+static ww_status agree(ww_heap *heap, ww_bootstrap *job, ww_status mine) {
+    if (mine != WW_OK) {
+        ww_links_close(&heap->links);
+    }
+    return ww_bootstrap_agree(job, mine);
+}
+
+static ww_status start(int *memory, ww_heap *heap, ww_bootstrap *job) {
+    ww_card card;
+    memset(&card, 0, sizeof card);
+    WW_TRY(agree(heap, job, prepare(memory, &card, heap)));
+    WW_TRY(ww_cards_exchange(heap, job, &card));
+    WW_TRY(agree(heap, job, map_near_peers(heap, job, *memory)));
+    return agree(heap, job, publish(heap));
+}
+
+ww_status ww_heap_create(ww_heap **heap, ww_context *context, const ww_heap_options *options) {
+    WW_TRACE("warpway heap start");
+    WW_REQUIRE(heap);
+    *heap = NULL;
+    ww_heap_options given;
+    ww_bootstrap job;
+    WW_TRY(ww_options_copy(&given, sizeof given, options));
+    WW_TRY(ww_context_check(context));
+    WW_TRY(ww_bootstrap_join(&job, &given, ww_settings_timeout(&context->settings)));
+    ww_heap *made = calloc(1, sizeof *made);
+    ww_status status = made ? ww_context_enter(context) : ww_fail_memory();
+    if (status != WW_OK) {
+        free(made);
+        return ww_bootstrap_agree(&job, status);
+    }
+    made->context = context;
+    made->gpu = context->gpu;
+    made->pe = (ww_pe){.number = job.pe, .count = job.count};
+    made->log = given.log;
+    made->log_user = given.log_user;
+    made->monitor.stop = -1;
+    made->multicast_endpoint = WWI_NO_ENDPOINT;
+    pthread_mutex_init(&made->log_lock, NULL);
+    pthread_mutex_init(&made->stream_lock, NULL);
+    ww_links_init(&made->links, job.count);
+    int memory = -1;
+    status = start(&memory, made, &job);
+    ww_descriptor_close(&memory);
+    ww_context_leave(context);
+    if (status != WW_OK) {
+        ww_heap_destroy(made);
+        return status;
+    }
+    *heap = made;
+    return WW_OK;
+}
+
+void ww_heap_destroy(ww_heap *heap) {
+    if (!heap || heap->context->owner != getpid()) {
+        return;
+    }
+    ww_error earlier = *ww_error_last();
+    bool entered = ww_context_enter(heap->context) == WW_OK;
+    if (entered && heap->stream && !heap->stuck) {
+        ww_heap_finish(heap, heap->stream);
+    }
+    /* Before the release, which may wait for the kernels of other threads, which may wait for us.
+     */
+    ww_monitor_stop(heap);
+    ww_links_close(&heap->links);
+    if (entered && !heap->stuck) {
+        ww_heap_memory_release(heap);
+    }
+    if (entered) {
+        ww_context_leave(heap->context);
+    }
+    ww_allocator_close(&heap->allocator);
+    pthread_mutex_destroy(&heap->log_lock);
+    pthread_mutex_destroy(&heap->stream_lock);
+    free(heap->cards);
+    free(heap);
+    *ww_error_last() = earlier;
+}
+
+ww_pe ww_heap_pe(const ww_heap *heap) {
+    return heap ? heap->pe : (ww_pe){0};
+}

@@ -1,0 +1,39 @@
+/* The kernels behind the host's calls on a GPU heap. They report through the heap's health. */
+#include <warpway/detail/machine.cuh>
+
+#include "kernels/heap_run.h"
+
+static __device__ __forceinline__ ww_pe enter(const ww_heap_job &job) {
+    extern __shared__ uint4 donated[];
+    ww_pe pe = job.pe;
+    if (job.donation) {
+        wwi_smem_give(&pe, (char *)donated, job.donation);
+    }
+    return pe;
+}
+
+static __device__ __forceinline__ void leave(ww_pe &pe) {
+    if (pe.smem) {
+        wwi_smem_release(&pe);
+    }
+}
+
+extern "C" __global__ void ww_heap_word(const __grid_constant__ ww_heap_job job) {
+    ww_pe pe = enter(job);
+    ww_run_word(&pe, &job.word);
+    leave(pe);
+}
+
+extern "C" __global__ void __launch_bounds__(WW_HEAP_THREADS, WW_HEAP_BLOCKS_PER_SM)
+    ww_heap_move(const __grid_constant__ ww_heap_job job) {
+    ww_pe pe = enter(job);
+    ww_run_move(&pe, WW_BLOCK, &job.move, blockIdx.x, gridDim.x);
+    leave(pe);
+}
+
+extern "C" __global__ void __launch_bounds__(WW_HEAP_THREADS, WW_HEAP_BLOCKS_PER_SM)
+    ww_heap_collect(const __grid_constant__ ww_heap_job job) {
+    ww_pe pe = enter(job);
+    ww_run_collective(&pe, WW_BLOCK, job.collective, blockIdx.x, gridDim.x);
+    leave(pe);
+}
