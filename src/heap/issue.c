@@ -165,7 +165,7 @@ ww_status ww_heap_issue_move(ww_heap *heap, ww_move move, void *issuer) {
     }
     if (bytes > 0 && on_gpu && (asked || move.tile.rows > 1)) {
         job.move.signals = false;
-        uint64_t most = (uint64_t)ww_gpu_about(heap->gpu)->multiprocessors * WW_HEAP_BLOCKS_PER_SM;
+        uint64_t most = (uint64_t)ww_gpu_about(heap->gpu)->multiprocessors * 4;
         WW_TRY(launch(heap, WW_HEAP_MOVE, ww_min(((bytes - 1) / BYTES_PER_BLOCK) + 1, most), &job,
                       issuer));
     } else if (bytes > 0) {
@@ -191,7 +191,7 @@ static uint64_t blocks_for(const ww_heap *heap, const wwi_collective *job) {
     if (blocks <= heap->lanes && job->whole * members <= MOST_IN_ONE_SHOT) {
         return blocks;
     }
-    uint64_t per_block = WW_HEAP_THREADS * (job->op == WWI_REDUCE ? members : 1);
+    uint64_t per_block = (job->op == WWI_REDUCE ? members : 1) * WW_HEAP_THREADS * 2;
     return ww_min((packets + per_block - 1) / per_block, heap->lanes);
 }
 

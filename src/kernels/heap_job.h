@@ -5,7 +5,7 @@
 
 #include <warpway/detail/collective.h>
 
-#define WW_HEAP_THREADS 512
+#define WW_HEAP_THREADS 256
 #define WW_HEAP_BLOCKS_PER_SM 2
 
 typedef struct ww_move {

@@ -121,6 +121,17 @@ WWI_FN ww_status wwi_reduce_directly(const wwi_turn *turn, wwi_route route) {
                    ? WW_OK
                    : wwi_multicast(turn, route, destination, source, tile, true, share);
     }
+#ifdef __CUDACC__
+    if (job->reduction == WW_SUM && tile.rows == 1 && turn->head.stride && job->root == WW_ALL_RANKS &&
+        ((uintptr_t)destination | (uintptr_t)source | tile.row_size) % 16 == 0) {
+        int64_t step = turn->head.stride * (int64_t)turn->pe->stride;
+        int64_t back = turn->head.rank * step;
+        wwi_spread to = {destination - (share ? back : 0), step, share ? turn->head.size : 1};
+        if (wwi_sum(turn->scope, to, {(char *)source - back, step, turn->head.size}, tile.row_size, job->dtype)) {
+            return WW_OK;
+        }
+    }
+#endif
     wwi_reduce_part(turn, destination, source, tile, false, share);
     return WW_OK;
 }

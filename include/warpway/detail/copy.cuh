@@ -3,52 +3,45 @@
 #define WARPWAY_DETAIL_COPY_CUH
 
 #include <warpway/detail/primitives.cuh>
-#include <warpway/detail/walk.h>
 
 /* Loads that each thread has in flight. */
 #define WWI_COPY_DEPTH 4
 
 template <typename T>
-WWI_OUTLINED void wwi_copy_rows(char *destination, const char *source, ww_tile tile, unsigned rank,
-                                unsigned width) {
-    wwi_walk loads = wwi_walk_start(tile.row_size / sizeof(T), rank, width);
-    while (loads.row < tile.rows) {
-        wwi_walk stores = loads;
+WWI_FN void wwi_copy_row(T *destination, const T *source, uint64_t count, unsigned rank, unsigned width) {
+    destination += rank;
+    source += rank;
+    WWI_ROLLED
+    for (int64_t left = (int64_t)count - rank; left > 0; left -= WWI_COPY_DEPTH * width) {
         T held[WWI_COPY_DEPTH];
         WWI_UNROLL
-        for (int i = 0; i < WWI_COPY_DEPTH; i++, wwi_walk_on(&loads)) {
-            if (loads.row < tile.rows) {
-                held[i] =
-                    wwi_read((const T *)(source + (loads.row * tile.source_pitch)) + loads.column);
+        for (unsigned i = 0; i < WWI_COPY_DEPTH; i++, source += width) {
+            if (i * width < left) {
+                held[i] = wwi_read(source);
             }
         }
         WWI_UNROLL
-        for (int i = 0; i < WWI_COPY_DEPTH; i++, wwi_walk_on(&stores)) {
-            if (stores.row < tile.rows) {
-                ((T *)(destination + (stores.row * tile.destination_pitch)))[stores.column] =
-                    held[i];
+        for (unsigned i = 0; i < WWI_COPY_DEPTH; i++, destination += width) {
+            if (i * width < left) {
+                *destination = held[i];
             }
         }
     }
 }
 
-WWI_FN void wwi_copy_vectors(uint4 *destination, const uint4 *source, uint64_t count, unsigned rank,
-                             unsigned width) {
+/* A row at a time for each team of threads, as many as a row keeps busy. */
+template <typename T>
+WWI_FN void wwi_copy_rows(char *destination, const char *source, ww_tile tile, unsigned rank,
+                          unsigned width) {
+    uint64_t count = tile.row_size / sizeof(T);
+    unsigned team = (unsigned)wwi_least((count + WWI_COPY_DEPTH - 1) / WWI_COPY_DEPTH, width);
+    if (team == 0 || rank >= width / team * team) {
+        return;
+    }
     WWI_ROLLED
-    for (uint64_t first = rank; first < count; first += (uint64_t)WWI_COPY_DEPTH * width) {
-        uint4 held[WWI_COPY_DEPTH];
-        WWI_UNROLL
-        for (uint64_t i = 0; i < WWI_COPY_DEPTH; i++) {
-            if (first + (i * width) < count) {
-                held[i] = wwi_read(source + first + (i * width));
-            }
-        }
-        WWI_UNROLL
-        for (uint64_t i = 0; i < WWI_COPY_DEPTH; i++) {
-            if (first + (i * width) < count) {
-                destination[first + (i * width)] = held[i];
-            }
-        }
+    for (uint64_t row = rank / team; row < tile.rows; row += width / team) {
+        wwi_copy_row((T *)(destination + (row * tile.destination_pitch)),
+                     (const T *)(source + (row * tile.source_pitch)), count, rank % team, team);
     }
 }
 
@@ -58,24 +51,28 @@ WWI_OUTLINED void wwi_copy_uneven(char *destination, const char *source, ww_tile
     uint64_t skew = ((uintptr_t)destination ^ (uintptr_t)source) |
                     (tile.rows > 1 ? tile.destination_pitch | tile.source_pitch : 0);
     uint64_t unit = skew % 16 == 0 ? 16 : skew % 4 == 0 ? 4 : 1;
-    uint64_t size = tile.row_size;
-    uint64_t head = wwi_least((0 - (uintptr_t)destination) & (unit - 1), size);
-    uint64_t body = unit == 1 ? 0 : (size - head) & ~(unit - 1);
-    tile.row_size = body;
-    if (unit == 16) {
-        wwi_copy_rows<uint4>(destination + head, source + head, tile, rank, width);
-    } else {
-        wwi_copy_rows<uint32_t>(destination + head, source + head, tile, rank, width);
+    uint64_t head = wwi_least((0 - (uintptr_t)destination) & (unit - 1), tile.row_size);
+    uint64_t left = tile.row_size;
+    WWI_ROLLED
+    for (; left > 0; head = 0) {
+        bool is_body = !head && left >= unit && unit > 1;
+        tile.row_size = head ? head : is_body ? left & ~(unit - 1) : left;
+        if (!is_body) {
+            wwi_copy_rows<uint8_t>(destination, source, tile, rank, width);
+        } else if (unit == 4) {
+            wwi_copy_rows<uint32_t>(destination, source, tile, rank, width);
+        } else {
+            wwi_copy_rows<uint4>(destination, source, tile, rank, width);
+        }
+        destination += tile.row_size;
+        source += tile.row_size;
+        left -= tile.row_size;
     }
-    tile.row_size = head;
-    wwi_copy_rows<uint8_t>(destination, source, tile, rank, width);
-    tile.row_size = size - head - body;
-    wwi_copy_rows<uint8_t>(destination + head + body, source + head + body, tile, rank, width);
 }
 
 WWI_FN void wwi_copy(ww_scope scope, char *destination, const char *source, ww_tile tile) {
     if (tile.rows == 1 && ((uintptr_t)destination | (uintptr_t)source | tile.row_size) % 16 == 0) {
-        wwi_copy_vectors((uint4 *)destination, (const uint4 *)source, tile.row_size / 16,
+        wwi_copy_row((uint4 *)destination, (const uint4 *)source, tile.row_size / 16,
                          wwi_rank(scope), wwi_width(scope));
     } else {
         wwi_copy_uneven(destination, source, tile, wwi_rank(scope), wwi_width(scope));

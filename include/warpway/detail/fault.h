@@ -39,7 +39,6 @@ WWI_FN ww_status wwi_verdict(const ww_pe *pe, ww_scope scope, ww_status mine) {
 
 /* Starts zeroed. */
 typedef struct wwi_patience {
-    uint32_t polls;
     uint64_t clock;
     uint64_t waited;
     uint64_t looked; /* what `waited` was when the health was last read */
@@ -55,12 +54,9 @@ WWI_OUTLINED uint64_t wwi_look(const wwi_state *state, uint64_t waited, int peer
     return waited > state->timeout_ns ? about | WWI_TIMED_OUT : 0;
 }
 
-/* Between two polls. Returns 0, or the fault that ends the wait unless one more poll does.
+/* After WWI_POLLS_PER_LOOK polls. Returns 0, or the fault that ends the wait unless more polls do.
  * Reading the health crosses PCIe, so it is done at doubling intervals of 16 us to 1 ms. */
 WWI_FN uint64_t wwi_idle(const ww_pe *pe, wwi_patience *patience, wwi_op op, int peer) {
-    if (++patience->polls % WWI_POLLS_PER_LOOK != 0) {
-        return 0;
-    }
     uint64_t now = wwi_clock_ns();
     /* A long gap means that the process was suspended, which is nobody's hang. */
     if (patience->clock && now > patience->clock) {

@@ -132,18 +132,21 @@ WWI_FN ww_status wwi_tell_all(const wwi_turn *turn, uint64_t word) {
 }
 
 WWI_FN ww_status wwi_hear(const wwi_turn *turn, int rank, uint64_t expected) {
+    const char *slot = wwi_slot(turn, turn->step, rank);
+    int peer = wwi_member(turn, rank);
     wwi_patience patience = WWI_ZERO;
-    uint64_t doom = 0;
-    uint64_t word = 0;
-    while (!wwi_is_of_step(turn, word = wwi_acquire(wwi_slot(turn, turn->step, rank), 8))) {
+    for (uint64_t doom = 0;; doom = wwi_idle(turn->pe, &patience, turn->job->op, peer)) {
+        WWI_ROLLED
+        for (int polls = 0; polls < WWI_POLLS_PER_LOOK; polls++) {
+            uint64_t word = wwi_acquire(slot, 8);
+            if (wwi_is_of_step(turn, word)) {
+                return word == expected ? WW_OK : wwi_fail(turn->pe, WWI_MISMATCH, turn->job->op, peer);
+            }
+        }
         if (doom) {
             return wwi_fail_with(turn->pe, doom);
         }
-        doom = wwi_idle(turn->pe, &patience, turn->job->op, wwi_member(turn, rank));
     }
-    return word == expected
-               ? WW_OK
-               : wwi_fail(turn->pe, WWI_MISMATCH, turn->job->op, wwi_member(turn, rank));
 }
 
 /* One step, after which every member sees what any member's group did before it. */

@@ -61,16 +61,19 @@ WWI_FN ww_status wwi_await_packet(wwi_unit *unit, const wwi_turn *turn, int send
     for (uint64_t doom = 0;;
          doom = wwi_idle(turn->pe, &patience, turn->job->op, wwi_member(turn, sender))) {
         uint64_t words[4];
-        wwi_load_pair(&words[0], &words[1], packet);
-        wwi_load_pair(&words[2], &words[3], packet + 16);
-        uint32_t wrong = 0;
-        WWI_UNROLL
-        for (int i = 0; i < 4; i++) {
-            unit->words[i] = (uint32_t)words[i];
-            wrong |= (uint32_t)(words[i] >> 32) ^ wwi_tag(turn);
-        }
-        if (!wrong) {
-            return WW_OK;
+        WWI_ROLLED
+        for (int polls = 0; polls < WWI_POLLS_PER_LOOK; polls++) {
+            wwi_load_pair(&words[0], &words[1], packet);
+            wwi_load_pair(&words[2], &words[3], packet + 16);
+            uint32_t wrong = 0;
+            WWI_UNROLL
+            for (int i = 0; i < 4; i++) {
+                unit->words[i] = (uint32_t)words[i];
+                wrong |= (uint32_t)(words[i] >> 32) ^ wwi_tag(turn);
+            }
+            if (!wrong) {
+                return WW_OK;
+            }
         }
         if ((uint32_t)(words[0] >> 32) != wwi_tag(turn) && wwi_is_of_step(turn, words[0])) {
             doom = wwi_fault_word(WWI_MISMATCH, turn->job->op, turn->pe->number,

@@ -39,6 +39,7 @@ WWI_FN void wwi_tma_drain(void) {
 }
 
 WWI_FN void wwi_barriers_open(uint32_t barriers, uint32_t count) {
+    WWI_ROLLED
     for (uint32_t i = 0; i < count; i++) {
         asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barriers + (8 * i)) : "memory");
     }
@@ -46,6 +47,7 @@ WWI_FN void wwi_barriers_open(uint32_t barriers, uint32_t count) {
 }
 
 WWI_FN void wwi_barriers_close(uint32_t barriers, uint32_t count) {
+    WWI_ROLLED
     for (uint32_t i = 0; i < count; i++) {
         asm volatile("mbarrier.inval.shared::cta.b64 [%0];" ::"r"(barriers + (8 * i)) : "memory");
     }
@@ -122,10 +124,12 @@ WWI_OUTLINED void wwi_tma_stage(char *destination, const char *source, ww_tile t
         wwi_bulk_load(stages + (stage * stage_size), source + offset, size, barriers + (8 * stage));
     };
     wwi_barriers_open(barriers, count);
+    WWI_ROLLED
     for (uint32_t stage = 0; stage < count && loads.row < tile.rows; stage++) {
         load(stage);
     }
     uint32_t previous = count;
+    WWI_ROLLED
     for (uint32_t stage = 0, phase = 0; stores.row < tile.rows;) {
         uint32_t size =
             wwi_next_piece(&offset, &stores, tile.row_size, tile.destination_pitch, stage_size);
@@ -147,6 +151,7 @@ WWI_OUTLINED void wwi_tma_stage(char *destination, const char *source, ww_tile t
 }
 
 WWI_FN void wwi_tma_from_shared(char *destination, uint32_t source, ww_tile tile) {
+    WWI_ROLLED
     for (uint64_t row = 0; row < tile.rows; row++) {
         wwi_bulk_store(destination + (row * tile.destination_pitch),
                        source + (uint32_t)(row * tile.source_pitch), (uint32_t)tile.row_size);
@@ -158,6 +163,7 @@ WWI_FN void wwi_tma_to_shared(uint32_t destination, const char *source, ww_tile 
                               uint32_t barrier) {
     wwi_barriers_open(barrier, 1);
     wwi_barrier_expect(barrier, (uint32_t)(tile.rows * tile.row_size));
+    WWI_ROLLED
     for (uint64_t row = 0; row < tile.rows; row++) {
         wwi_bulk_load(destination + (uint32_t)(row * tile.destination_pitch),
                       source + (row * tile.source_pitch), (uint32_t)tile.row_size, barrier);

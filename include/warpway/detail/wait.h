@@ -38,14 +38,17 @@ WWI_FN ww_status wwi_wait(uint64_t *seen, const ww_pe *pe, ww_scope scope, const
     uint64_t bits = 0;
     if (wwi_rank(scope) == 0) {
         wwi_patience patience = WWI_ZERO;
-        uint64_t doom = 0;
-        while (
-            !wwi_holds(bits = wwi_acquire(word, wwi_dtype_size(dtype)), dtype, comparison, value)) {
-            if (doom) {
-                status = wwi_fail_with(pe, doom);
+        for (uint64_t doom = 0;; doom = wwi_idle(pe, &patience, WWI_WAIT, from)) {
+            bool met = false;
+            WWI_ROLLED
+            for (int polls = 0; polls < WWI_POLLS_PER_LOOK && !met; polls++) {
+                bits = wwi_acquire(word, wwi_dtype_size(dtype));
+                met = wwi_holds(bits, dtype, comparison, value);
+            }
+            if (met || doom) {
+                status = met ? WW_OK : wwi_fail_with(pe, doom);
                 break;
             }
-            doom = wwi_idle(pe, &patience, WWI_WAIT, from);
         }
     }
     if (seen) {
