@@ -22,6 +22,8 @@ typedef struct wwi_facts {
     ww_atomic_op atomic;
     ww_dtype dtype;
     ww_reduce_op reduction;
+    bool whole_warp;  /* the group starts with a warp of 32 threads */
+    bool sums_halves; /* compiled for a family, as sm_100f: cft can sum F16 and BF16 in F32 */
 } wwi_facts;
 
 typedef enum wwi_obstacle {
@@ -39,7 +41,8 @@ typedef enum wwi_obstacle {
     WWI_ODD_SIZE,
     WWI_TOO_SMALL,
     WWI_NO_SUCH_FORM,
-    WWI_MAPPED_WINS
+    WWI_MAPPED_WINS,
+    WWI_PART_OF_A_WARP
 } wwi_obstacle;
 
 #define WWI_CFT_LEAST_STAGING 512
@@ -54,13 +57,22 @@ WWI_PURE wwi_obstacle wwi_cft_bulk_obstacle(const wwi_facts *facts) {
     if (facts->op != WWI_PUT && facts->size % 16 != 0) {
         return WWI_ODD_SIZE;
     }
-    return facts->staging < WWI_CFT_LEAST_STAGING ? WWI_NO_ROOM : WWI_NO_OBSTACLE;
+    bool has_room = facts->local_is_shared || facts->staging >= WWI_CFT_LEAST_STAGING;
+    return has_room ? WWI_NO_OBSTACLE : WWI_NO_ROOM;
 }
 
 WWI_PURE bool wwi_is_float_sum(const wwi_facts *facts) {
     return facts->reduction == WW_SUM &&
            (facts->dtype == WW_DTYPE_F32 || facts->dtype == WW_DTYPE_F16 ||
             facts->dtype == WW_DTYPE_BF16);
+}
+
+WWI_PURE wwi_obstacle wwi_cft_sum_obstacle(const wwi_facts *facts) {
+    if (!wwi_is_float_sum(facts) || (facts->dtype != WW_DTYPE_F32 && !facts->sums_halves)) {
+        return WWI_NO_SUCH_FORM;
+    }
+    wwi_obstacle obstacle = wwi_cft_bulk_obstacle(facts);
+    return !obstacle && !facts->whole_warp ? WWI_PART_OF_A_WARP : obstacle;
 }
 
 WWI_PURE wwi_obstacle wwi_cft_form_obstacle(const wwi_facts *facts) {
@@ -72,7 +84,7 @@ WWI_PURE wwi_obstacle wwi_cft_form_obstacle(const wwi_facts *facts) {
         return wwi_cft_bulk_obstacle(facts);
     case WWI_REDUCE:
     case WWI_REDUCE_SCATTER:
-        return wwi_is_float_sum(facts) ? wwi_cft_bulk_obstacle(facts) : WWI_NO_SUCH_FORM;
+        return wwi_cft_sum_obstacle(facts);
     case WWI_PUT_VALUE:
     case WWI_SIGNAL: /* a set; an add is an atomic */
     case WWI_BARRIER:
