@@ -17,10 +17,9 @@ WWI_FN ww_status ww_run_word(const ww_pe *pe, const ww_word *word) {
         result =
             wwi_test(pe, WW_THREAD, own, word->dtype, word->comparison, word->operand) == WW_OK;
     } else {
-        wwi_op form =
-            word->op == WWI_SIGNAL && word->atomic == WW_ATOMIC_ADD ? WWI_ATOMIC : word->op;
-        status = wwi_word(&result, pe, WW_THREAD, word->op, form, word->address, word->size,
-                          word->atomic, word->operand, word->expected);
+        wwi_access access = {word->op,     word->address, word->size,
+                             word->atomic, word->operand, word->expected};
+        status = wwi_word(&result, pe, WW_THREAD, access, WWI_FINE);
     }
     if (word->result) {
         *word->result = result;

@@ -1,4 +1,4 @@
-/* Operations on one peer: each checks its arguments, takes its route, and notes it. */
+/* Puts and gets: each checks its arguments, takes its route, and notes it. */
 #ifndef WARPWAY_DETAIL_ACCESS_H
 #define WARPWAY_DETAIL_ACCESS_H
 
@@ -29,11 +29,6 @@ WWI_FN wwi_route wwi_route_to(const ww_pe *pe, int peer, wwi_facts facts) {
     facts.fabric = WWI_HAS_CFT && (pe->flags & WWI_CFT) && peer != pe->number &&
                    wwi_endpoint_of(pe, peer) != WWI_NO_ENDPOINT;
     return wwi_choose(&facts);
-}
-
-WWI_FN wwi_route wwi_word_route(const ww_pe *pe, wwi_op op, ww_address address, unsigned size) {
-    return wwi_route_to(pe, wwi_peer_of(address),
-                        wwi_facts_of(pe, op, WW_THREAD, NULL, address.offset, wwi_row(size)));
 }
 
 WWI_FN char *wwi_mapped(const ww_pe *pe, ww_address address) {
@@ -119,112 +114,6 @@ WWI_FN ww_status wwi_quiet(const ww_pe *pe, ww_scope scope, bool total) {
     }
     wwi_converge(scope);
     return status;
-}
-
-/* By one thread, on a route that was found. */
-WWI_FN ww_status wwi_store_by(const ww_pe *pe, wwi_route route, ww_address address, uint64_t value,
-                              unsigned size) {
-#if WWI_HAS_CFT
-    if (route.path == WW_HEAP_CFT) {
-        int peer = wwi_peer_of(address);
-        return wwi_cft_store(pe, wwi_endpoint_of(pe, peer), false, peer, address.offset, value,
-                             size);
-    }
-#endif
-    (void)route;
-    wwi_store(wwi_mapped(pe, address), size, value);
-    return WW_OK;
-}
-
-WWI_FN ww_status wwi_update_by(uint64_t *old, const ww_pe *pe, wwi_route route, ww_address target,
-                               unsigned size, ww_atomic_op op, uint64_t operand, uint64_t expected,
-                               bool fetch) {
-#if WWI_HAS_CFT
-    if (route.path == WW_HEAP_CFT) {
-        int peer = wwi_peer_of(target);
-        return wwi_cft_atomic(fetch ? old : NULL, pe, wwi_endpoint_of(pe, peer), peer,
-                              target.offset, size, op, operand, expected);
-    }
-#endif
-    (void)route;
-    *old = wwi_update(wwi_mapped(pe, target), size, op, operand, expected, fetch);
-    return WW_OK;
-}
-
-/* An operation on one word. `op` picks the route and `label` names it to the user. */
-WWI_FN ww_status wwi_word(uint64_t *fetched, const ww_pe *pe, ww_scope scope, wwi_op label,
-                          wwi_op op, ww_address address, unsigned size, ww_atomic_op atomic,
-                          uint64_t operand, uint64_t expected) {
-    wwi_route route = wwi_word_route(pe, op, address, size);
-    wwi_converge(scope);
-    if (!route.found) {
-        return wwi_refuse(pe, WWI_NO_PATH, label, wwi_peer_of(address));
-    }
-    ww_status status = WW_OK;
-    uint64_t old = 0;
-    if (wwi_rank(scope) != 0) {
-    } else if (op == WWI_GET_VALUE) {
-        old = wwi_acquire(wwi_mapped(pe, address), size);
-    } else if (op == WWI_ATOMIC) {
-        status = wwi_update_by(&old, pe, route, address, size, atomic, operand, expected,
-                               fetched != NULL);
-    } else {
-        status = wwi_store_by(pe, route, address, operand, size);
-    }
-    wwi_note(pe, label, scope, route, wwi_peer_of(address), size);
-    if (fetched) {
-        *fetched = wwi_share(scope, old);
-    }
-    return wwi_verdict(pe, scope, status);
-}
-
-WWI_FN ww_status wwi_put_value(const ww_pe *pe, ww_scope scope, ww_address destination,
-                               uint64_t value, unsigned size) {
-    wwi_fault fault = wwi_check_word(pe, destination, size);
-    return fault ? wwi_refuse(pe, fault, WWI_PUT_VALUE, wwi_peer_of(destination))
-                 : wwi_word(NULL, pe, scope, WWI_PUT_VALUE, WWI_PUT_VALUE, destination, size,
-                            WW_ATOMIC_SET, value, 0);
-}
-
-WWI_FN ww_status wwi_get_value(uint64_t *value, const ww_pe *pe, ww_scope scope, ww_address source,
-                               unsigned size) {
-    wwi_fault fault = wwi_check_word(pe, source, size);
-    return fault ? wwi_refuse(pe, fault, WWI_GET_VALUE, wwi_peer_of(source))
-                 : wwi_word(value, pe, scope, WWI_GET_VALUE, WWI_GET_VALUE, source, size,
-                            WW_ATOMIC_SET, 0, 0);
-}
-
-WWI_FN ww_status wwi_atomic(uint64_t *fetched, const ww_pe *pe, ww_scope scope, ww_address target,
-                            unsigned size, ww_atomic_op op, uint64_t operand, uint64_t expected) {
-    wwi_fault fault = wwi_check_atomic(pe, target, size, op);
-    return fault ? wwi_refuse(pe, fault, WWI_ATOMIC, wwi_peer_of(target))
-                 : wwi_word(fetched, pe, scope, WWI_ATOMIC, WWI_ATOMIC, target, size, op, operand,
-                            expected);
-}
-
-WWI_PURE wwi_op wwi_signal_op(ww_signal signal) {
-    return signal.op == WW_ATOMIC_SET ? WWI_SIGNAL : WWI_ATOMIC;
-}
-
-WWI_FN ww_status wwi_signal(const ww_pe *pe, ww_scope scope, ww_signal signal) {
-    wwi_fault fault = wwi_check_signal(pe, signal);
-    return fault ? wwi_refuse(pe, fault, WWI_SIGNAL, wwi_peer_of(signal.address))
-                 : wwi_word(NULL, pe, scope, WWI_SIGNAL, wwi_signal_op(signal), signal.address, 8,
-                            WW_ATOMIC_ADD, signal.value, 0);
-}
-
-WWI_FN ww_status wwi_put_signal(const ww_pe *pe, ww_scope scope, ww_address destination,
-                                const void *source, uint64_t size, ww_signal signal) {
-    wwi_fault fault = wwi_check_signal(pe, signal);
-    if (!fault && !wwi_word_route(pe, wwi_signal_op(signal), signal.address, 8).found) {
-        fault = WWI_NO_PATH;
-    }
-    if (fault) {
-        return wwi_refuse(pe, fault, WWI_SIGNAL, wwi_peer_of(signal.address));
-    }
-    WWI_TRY(wwi_put(pe, scope, destination, source, wwi_row(size), false));
-    WWI_TRY(wwi_quiet(pe, scope, false));
-    return wwi_signal(pe, scope, signal);
 }
 
 #endif

@@ -7,7 +7,7 @@
 #ifndef WARPWAY_DETAIL_LANE_H
 #define WARPWAY_DETAIL_LANE_H
 
-#include <warpway/detail/access.h>
+#include <warpway/detail/word.h>
 
 #define WWI_SIGNATURE_BITS 12
 /* Well before the 20 bits of a tag's step come round again. */
@@ -121,12 +121,14 @@ WWI_FN ww_status wwi_tell_all(const wwi_turn *turn, uint64_t word) {
     }
     WWI_ROLLED
     for (int rank = first; rank < turn->head.size; rank += (int)wwi_width(turn->scope)) {
-        ww_address address = wwi_on_member(turn, slot, rank);
-        wwi_route route = wwi_word_route(pe, WWI_SIGNAL, address, 8);
+        wwi_access access = {WWI_SIGNAL, wwi_on_member(turn, slot, rank), 8, WW_ATOMIC_SET, word,
+                             0};
+        wwi_route route = wwi_word_route(pe, &access);
+        uint64_t unused = 0;
         if (!route.found) {
-            return wwi_fail(pe, WWI_NO_PATH, turn->job->op, wwi_peer_of(address));
+            return wwi_fail(pe, WWI_NO_PATH, turn->job->op, wwi_peer_of(access.address));
         }
-        WWI_TRY(wwi_store_by(pe, route, address, word, 8));
+        WWI_TRY(wwi_touch(&unused, pe, route, &access, false));
     }
     return WW_OK;
 }
@@ -140,7 +142,8 @@ WWI_FN ww_status wwi_hear(const wwi_turn *turn, int rank, uint64_t expected) {
         for (int polls = 0; polls < WWI_POLLS_PER_LOOK; polls++) {
             uint64_t word = wwi_acquire(slot, 8);
             if (wwi_is_of_step(turn, word)) {
-                return word == expected ? WW_OK : wwi_fail(turn->pe, WWI_MISMATCH, turn->job->op, peer);
+                return word == expected ? WW_OK
+                                        : wwi_fail(turn->pe, WWI_MISMATCH, turn->job->op, peer);
             }
         }
         if (doom) {

@@ -24,6 +24,8 @@
 #endif
 // clang-format on
 
+#define WWI_LIKELY(condition) __builtin_expect(!!(condition), 1)
+
 #define WWI_TRY(call)                                                                              \
     do {                                                                                           \
         ww_status wwi_tried = (call);                                                              \

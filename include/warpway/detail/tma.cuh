@@ -105,14 +105,11 @@ WWI_FN uint32_t wwi_next_piece(uint64_t *offset, wwi_cursor *cursor, uint64_t ro
     return size;
 }
 
-#ifndef WWI_STAGES_FOR
-#define WWI_STAGES_FOR(size) ((size) >= 32768 ? 8 : (size) >= 4096 ? 4 : 2)
-#endif
-
 /* Global to global. Every stage but the one being stored has a load in flight. */
 WWI_OUTLINED void wwi_tma_stage(char *destination, const char *source, ww_tile tile,
                                 uint32_t barriers, uint32_t stages, uint32_t room) {
-    uint32_t count = WWI_STAGES_FOR(room);
+    /* A piece costs its driver about 0.2 us, so small stages are worse than few. */
+    uint32_t count = room >= WWI_SMEM_RECOMMENDED ? WWI_MAX_STAGES : room >= 16384 ? 4 : 2;
     uint32_t stage_size = room / count & ~127U;
     wwi_cursor loads = {};
     wwi_cursor stores = {};

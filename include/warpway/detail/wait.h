@@ -27,28 +27,34 @@ WWI_PURE bool wwi_holds(uint64_t word, ww_dtype dtype, ww_comparison comparison,
     }
 }
 
+/* Polls for a while, in a loop that holds nothing else. */
+WWI_FN bool wwi_poll(uint64_t *bits, const void *word, ww_dtype dtype, ww_comparison comparison,
+                     uint64_t value) {
+    WWI_ROLLED
+    for (int polls = 0; polls < WWI_POLLS_PER_LOOK; polls++) {
+        *bits = wwi_acquire(word, wwi_dtype_size(dtype));
+        if (wwi_holds(*bits, dtype, comparison, value)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 WWI_FN ww_status wwi_wait(uint64_t *seen, const ww_pe *pe, ww_scope scope, const void *word,
                           ww_dtype dtype, ww_comparison comparison, uint64_t value, int from) {
     wwi_fault fault = wwi_check_wait(pe, word, dtype, comparison, from);
-    if (fault) {
+    if (!WWI_LIKELY(!fault)) {
         return wwi_refuse(pe, fault, WWI_WAIT, from);
     }
     wwi_converge(scope);
     ww_status status = WW_OK;
     uint64_t bits = 0;
-    if (wwi_rank(scope) == 0) {
+    if (wwi_rank(scope) == 0 && !WWI_LIKELY(wwi_poll(&bits, word, dtype, comparison, value))) {
         wwi_patience patience = WWI_ZERO;
-        for (uint64_t doom = 0;; doom = wwi_idle(pe, &patience, WWI_WAIT, from)) {
-            bool met = false;
-            WWI_ROLLED
-            for (int polls = 0; polls < WWI_POLLS_PER_LOOK && !met; polls++) {
-                bits = wwi_acquire(word, wwi_dtype_size(dtype));
-                met = wwi_holds(bits, dtype, comparison, value);
-            }
-            if (met || doom) {
-                status = met ? WW_OK : wwi_fail_with(pe, doom);
-                break;
-            }
+        uint64_t doom = 0;
+        while (status == WW_OK && !wwi_poll(&bits, word, dtype, comparison, value)) {
+            status = doom ? wwi_fail_with(pe, doom) : WW_OK;
+            doom = doom ? doom : wwi_idle(pe, &patience, WWI_WAIT, from);
         }
     }
     if (seen) {
