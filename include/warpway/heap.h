@@ -42,6 +42,9 @@ typedef struct ww_heap_options {
  * among the job's processes on this machine, and how many those are. 0 and 1 with no launcher. */
 WW_API ww_status ww_launcher_place(int *local_number, int *local_count);
 
+/* Likewise its number in the job, which will be its PE, and the job's size. */
+WW_API ww_status ww_launcher_rank(int *number, int *count);
+
 /* Collective. If it fails on one PE it fails on all, with that PE's reason. Threads that are PEs
  * may share a context. */
 WW_API ww_status ww_heap_create(ww_heap **heap, ww_context *context,
