@@ -10,7 +10,7 @@ COMPILE = MAKEFLAGS=--no-print-directory cmake --build
 PYTEST = PYTHONPATH=$(CURDIR)/$(BUILD)/python $(VENV)/bin/pytest
 
 .PHONY: all deps demo test test-build test-sanitized lint wheel gpu-kit clean
-.PHONY: bench bench-site bench-storage
+.PHONY: bench bench-heap bench-site bench-storage
 
 all: deps
 	$(CONFIGURE) -B $(BUILD)
@@ -74,6 +74,9 @@ bench: bench-site
 bench-storage: bench-site
 	PYTHONPATH=$(BUILD)/bench-site tests/with-udev-record $(VENV)/bin/python bench/storage.py \
 		--programs $(BUILD) --output $(BUILD)/storage.json $(BENCH_FLAGS)
+
+bench-heap: all $(VENV)/test-requirements.installed
+	$(VENV)/bin/python bench/heap.py --programs $(BUILD) --output $(BUILD)/heap.json $(BENCH_FLAGS)
 
 clean:
 	rm -rf $(BUILD)
