@@ -89,6 +89,7 @@ if(WARPWAY_HAS_CUFILE)
   target_include_directories(storage-timing SYSTEM PRIVATE ${WARPWAY_CUFILE_INCLUDE} ${WARPWAY_CUDA_INCLUDE})
 endif()
 
+include(cmake/NvccProgram.cmake)
 add_subdirectory(examples)
 
 include(cmake/Install.cmake)

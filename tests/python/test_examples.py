@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from files import crc32c
+from jobs import assert_every_pe_says, run_job
 from safetensors.torch import load_file
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -88,3 +89,23 @@ def test_checkpoint_in_python_resumes(run, folder):
     losses = [float(line.split()[-1]) for line in lines]
     assert losses == sorted(losses, reverse=True)
     assert load_file(folder / "c.safetensors")["step"] == 10
+
+
+@pytest.mark.parametrize("pes", [1, 3])
+def test_ring(command, device, pes):
+    done = run_job(pes, Path(command.path).with_name("example-ring"), WARPWAY_DEVICE=device)
+    assert_every_pe_says(done, pes, "has every message")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("pes", [1, 4])
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("ring-kernel", "has every message"),
+        ("halo", "matches the host after 10 steps"),
+        ("fused-all-reduce", "has all 4096 rows"),
+    ],
+)
+def test_heap_in_a_kernel(command, gpu, name, words, pes):
+    assert_every_pe_says(run_job(pes, Path(command.path).with_name(f"example-{name}")), pes, words)
