@@ -14,6 +14,8 @@ foreach(wrapper ${wrappers})
   target_link_options(test_support INTERFACE LINKER:--wrap=${function})
 endforeach()
 
+add_subdirectory(nvshmem)
+
 function(add_double name soversion)
   add_library(fake_${name} SHARED doubles/fake_${name}.c)
   target_include_directories(fake_${name} PRIVATE ../src)

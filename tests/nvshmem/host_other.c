@@ -1,0 +1,16 @@
+/* A second translation unit for host.c. It is C++ too. */
+#include <warpway/nvshmem.h>
+
+#ifdef __cplusplus
+extern "C"
+#endif
+    long sum_in_other_unit(long mine);
+
+long sum_in_other_unit(long mine) {
+    long *word = (long *)nvshmem_malloc(sizeof(long));
+    nvshmem_long_p(word, mine, nvshmem_my_pe());
+    nvshmem_long_sum_reduce(NVSHMEM_TEAM_WORLD, word, word, 1);
+    long sum = nvshmem_long_g(word, nvshmem_my_pe());
+    nvshmem_free(word);
+    return sum;
+}
