@@ -15,6 +15,16 @@ ww_status ww_launcher_place(int *local_number, int *local_count) {
     return WW_OK;
 }
 
+ww_status ww_launcher_rank(int *number, int *count) {
+    WW_REQUIRE(number);
+    WW_REQUIRE(count);
+    ww_launch launch;
+    WW_TRY(ww_pmix_describe(&launch));
+    *number = launch.rank;
+    *count = launch.count;
+    return WW_OK;
+}
+
 ww_status ww_bootstrap_join(ww_bootstrap *job, const ww_heap_options *options, double timeout) {
     *job = (ww_bootstrap){options->pe, options->pe_count, timeout, options, false};
     if (options->meeting && options->all_gather) {
