@@ -32,6 +32,7 @@ ENVIRONMENT = {
     "NVSHMEM_IGNORE_CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": "1",
     "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME": "lo",
     "NVSHMEM_BOOTSTRAP_PMI": "PMIX",
+    "WARPWAY_HEAP_SIZE": "1100M",
     "WARPWAY_TIMEOUT_MS": "8000",
 }
 # These widen the ranges of NVSHMEM's faster all-reduce algorithms; each size counts its better run.

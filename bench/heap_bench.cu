@@ -22,8 +22,11 @@
 #include <unistd.h>
 #include <vector>
 
-#if !defined WITH_NVSHMEM || NVSHMEM_VENDOR_VERSION >= 30900
+#if !defined WITH_NVSHMEM || NVSHMEM_VENDOR_VERSION >= 30800
 #define HAS_TMA
+#endif
+#if defined WITH_NVSHMEM && NVSHMEM_VENDOR_VERSION < 30900
+#define nvshmemx_quiet_block nvshmem_quiet
 #endif
 
 constexpr size_t MIB = size_t{1} << 20;
@@ -209,16 +212,12 @@ static __global__ void __launch_bounds__(1024, 1)
     } else {
         nvshmemx_getmem_block(destination + start, source + start, size, 1);
     }
-#ifdef HAS_TMA
     if (shape.nbi) {
         nvshmemx_quiet_block();
     }
+#ifdef HAS_TMA
     if (shape.donation) {
         nvshmemx_release_smem();
-    }
-#else
-    if (shape.nbi && threadIdx.x == 0) {
-        nvshmem_quiet();
     }
 #endif
 }

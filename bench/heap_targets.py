@@ -7,8 +7,8 @@ from typing import Any
 
 WARPWAY = "warpway"
 CAVEAT = "All PEs share one GPU: these figures measure its memory, not NVLink. Set-up is not timed."
-# The first release of those measured that can copy by TMA. Against older ones the target is higher.
-NVSHMEM_WITH_TMA = (3, 9)
+# From this release on heap_bench.cu gives NVSHMEM shared memory. Before it the target is higher.
+NVSHMEM_WITH_TMA = (3, 8)
 
 Row = dict[str, Any]
 Best = dict[tuple[str, int], Row]
