@@ -4,11 +4,9 @@
 #endif
 
 #include "expect.h"
+#include "host_other.h"
 
 #include <warpway/nvshmem.h>
-
-/* From host_other.c, which must see the same job. */
-long sum_in_other_unit(long mine);
 
 static int me, count, next, previous;
 

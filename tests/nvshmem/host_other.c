@@ -1,10 +1,7 @@
 /* A second translation unit for host.c. It is C++ too. */
-#include <warpway/nvshmem.h>
+#include "host_other.h"
 
-#ifdef __cplusplus
-extern "C"
-#endif
-    long sum_in_other_unit(long mine);
+#include <warpway/nvshmem.h>
 
 long sum_in_other_unit(long mine) {
     long *word = (long *)nvshmem_malloc(sizeof(long));

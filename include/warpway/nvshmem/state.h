@@ -96,7 +96,8 @@ static inline void wwi_shmem_create_heap(void) {
     memset(&where, 0, sizeof where);
     where.size = sizeof where;
     where.device = device;
-    const char *size = getenv("NVSHMEM_SYMMETRIC_SIZE");
+    /* Warpway's variable wins, since that is the one its errors say to raise. */
+    const char *size = getenv("WARPWAY_HEAP_SIZE") ? NULL : getenv("NVSHMEM_SYMMETRIC_SIZE");
     wwi_shmem_require(!size || !*size || ww_size_parse(&where.heap_size, size) == WW_OK,
                       "NVSHMEM_SYMMETRIC_SIZE is not a size; write 4096, 512M or 2G");
     wwi_shmem_check(ww_context_create(&wwi_shmem.context, &where));
