@@ -34,6 +34,15 @@ constexpr size_t BUFFER_SIZE = 512 * MIB; /* ten times an H100's L2 */
 constexpr int SAMPLES = 5;                /* after one more that warms up */
 constexpr uint64_t ROUND_TRIPS = 5000;
 
+namespace {
+
+/* Any bits; or, with `addends`, the sum of that many PEs' floats, which are whole and small so that
+ * the sum is exact in any order. */
+struct pattern {
+    unsigned seed;
+    unsigned addends;
+};
+
 struct words {
     uint64_t ball;
     uint64_t copies_done;
@@ -53,6 +62,8 @@ struct rig {
     words *shared;
     bool failed;
 };
+
+} // namespace
 
 static void require(bool good, const char *what, const char *complaint) {
     if (!good) {
@@ -74,25 +85,18 @@ static __device__ uint32_t noise(size_t index, unsigned seed) {
     return (uint32_t)((bits ^ bits >> 29) * 0xBF58476D1CE4E5B9 >> 32);
 }
 
-/* Any bits; or, with `addends`, the sum of that many PEs' floats, which are whole and small so that
- * the sum is exact in any order. */
-struct pattern {
-    unsigned seed;
-    unsigned addends;
-
-    __device__ uint32_t at(size_t index) const {
-        uint32_t sum = 0;
-        for (unsigned i = 0; i < addends; i++) {
-            sum += noise(index, seed + i) >> 16;
-        }
-        return addends ? __float_as_uint((float)sum) : noise(index, seed);
+static __device__ uint32_t word_at(pattern data, size_t index) {
+    uint32_t sum = 0;
+    for (unsigned i = 0; i < data.addends; i++) {
+        sum += noise(index, data.seed + i) >> 16;
     }
-};
+    return data.addends ? __float_as_uint((float)sum) : noise(index, data.seed);
+}
 
 static __global__ void fill_kernel(uint32_t *memory, size_t count, pattern data) {
     size_t stride = (size_t)gridDim.x * blockDim.x;
     for (size_t i = ((size_t)blockIdx.x * blockDim.x) + threadIdx.x; i < count; i += stride) {
-        memory[i] = data.at(i);
+        memory[i] = word_at(data, i);
     }
 }
 
@@ -101,7 +105,7 @@ static __global__ void compare_kernel(unsigned long long *wrong, const uint32_t 
     size_t stride = (size_t)gridDim.x * blockDim.x;
     unsigned long long mine = 0;
     for (size_t i = ((size_t)blockIdx.x * blockDim.x) + threadIdx.x; i < count; i += stride) {
-        mine += memory[i] != data.at(i);
+        mine += memory[i] != word_at(data, i);
     }
     if (mine) {
         atomicAdd(wrong, mine);
@@ -182,16 +186,10 @@ static void report(rig &r, const std::string &name, const char *shape, size_t si
 
 /* Puts and gets, between PE 0 and PE 1. */
 
-struct grid {
-    int blocks;
-    int threads;
-    int donation;
-    bool nbi;
-};
-
 template <bool is_put>
 static __global__ void __launch_bounds__(1024, 1)
-    move_kernel(char *destination, const char *source, size_t size, size_t piece, grid shape) {
+    move_kernel(char *destination, const char *source, size_t size, size_t piece, int donation,
+                bool nbi) {
     size_t start = blockIdx.x * piece;
     if (start >= size) {
         return;
@@ -199,24 +197,24 @@ static __global__ void __launch_bounds__(1024, 1)
     size = size - start < piece ? size - start : piece;
 #ifdef HAS_TMA
     extern __shared__ __align__(128) char donated[];
-    if (shape.donation) {
-        nvshmemx_give_smem(donated, shape.donation);
+    if (donation) {
+        nvshmemx_give_smem(donated, donation);
     }
 #endif
-    if (is_put && shape.nbi) {
+    if (is_put && nbi) {
         nvshmemx_putmem_nbi_block(destination + start, source + start, size, 1);
     } else if (is_put) {
         nvshmemx_putmem_block(destination + start, source + start, size, 1);
-    } else if (shape.nbi) {
+    } else if (nbi) {
         nvshmemx_getmem_nbi_block(destination + start, source + start, size, 1);
     } else {
         nvshmemx_getmem_block(destination + start, source + start, size, 1);
     }
-    if (shape.nbi) {
+    if (nbi) {
         nvshmemx_quiet_block();
     }
 #ifdef HAS_TMA
-    if (shape.donation) {
+    if (donation) {
         nvshmemx_release_smem();
     }
 #endif
@@ -264,8 +262,8 @@ static void time_grids(rig &r, bool is_put, const char *name, int blocks, size_t
                          donation, nbi ? ", nbi" : "");
                 time_move(r, std::string(is_put ? "put, " : "get, ") + name, shape, size, !is_put,
                           is_put, [&](char *to, const char *from) {
-                              kernel<<<blocks, threads, donation, r.stream>>>(
-                                  to, from, size, piece, {blocks, threads, donation, nbi});
+                              kernel<<<blocks, threads, donation, r.stream>>>(to, from, size, piece,
+                                                                              donation, nbi);
                           });
             }
         }

@@ -10,10 +10,12 @@ constexpr int PITCH = SIDE + 2;
 constexpr int AREA = PITCH * PITCH;
 constexpr int STEPS = 10;
 
+namespace {
 struct edge {
     int down, right; /* where the neighbour is */
     int from, to;    /* the first cell here, and in its halo */
 };
+} // namespace
 
 /* Any rule would do. With integers the host's answer matches exactly. */
 static __host__ __device__ unsigned rule(unsigned cell, unsigned up, unsigned down, unsigned left,
