@@ -11,6 +11,8 @@ PYTEST = PYTHONPATH=$(CURDIR)/$(BUILD)/python $(VENV)/bin/pytest
 
 .PHONY: all deps demo test test-build test-sanitized lint wheel gpu-kit clean
 .PHONY: bench bench-heap bench-site bench-storage
+.PHONY: all deps demo test test-build test-sanitized test-threads lint wheel gpu-kit clean
+.PHONY: bench bench-site bench-storage
 
 all: deps
 	$(CONFIGURE) -B $(BUILD)
@@ -48,6 +50,13 @@ test-sanitized: test-build $(VENV)/test-requirements.installed
 	ctest --test-dir $(BUILD)/sanitized -j 2 --timeout 600 --output-on-failure
 	WARPWAY_COMMAND=$(CURDIR)/$(BUILD)/sanitized/warpway $(PYTEST) -m "not gpu" \
 		tests/python/test_bad_input.py tests/python/test_command.py
+
+# ThreadSanitizer, on the heap suite alone. gcc warns that it does not model fences.
+test-threads: deps
+	$(CONFIGURE) -B $(BUILD)/threads -DWARPWAY_TESTS=ON -DWARPWAY_CUDA=OFF -DWARPWAY_SANITIZE=thread \
+		-DCMAKE_C_FLAGS=-Wno-tsan
+	$(COMPILE) $(BUILD)/threads -j $(JOBS) --target heap-suite
+	$(BUILD)/threads/tests/heap/heap-suite cpu threads --rounds 2000
 
 lint: test-build $(VENV)/test-requirements.installed $(VENV)/lint-requirements.installed
 	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" tools/lint $(BUILD)

@@ -56,3 +56,5 @@ foreach(program ${programs})
                          ENVIRONMENT LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/doubles)
   endif()
 endforeach()
+
+add_subdirectory(heap)

@@ -1,0 +1,151 @@
+/* A job keeps its heaps to itself, and leaves nothing behind. */
+#include "leftovers.h"
+#include "suite.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static void use_heap(ww_heap_options joining) {
+    MUST(ww_heap_create(&me.heap, me.context, &joining));
+    char *word = symmetric(8);
+    MUST(ww_heap_put_value(me.heap, at(word, me.next), 1, 8, WW_BLOCKING));
+    MUST(ww_team_barrier(me.heap, WW_TEAM_WORLD, WW_BLOCKING));
+    EQUAL(load_word(word, 8), 1);
+}
+
+static void leave(void) {
+    meet();
+    ww_heap_destroy(me.heap);
+    me.heap = NULL;
+    meet();
+}
+
+/* PEs that are threads would count each other's open folders. */
+static belongings own_belongings(void) {
+    belongings held = {0};
+    if (!suite.threads || me.pe == 0) {
+        held = belongings_of(getpid());
+    }
+    return held;
+}
+
+static void no_leaks(void) {
+    use_heap(by_meeting()); /* CUDA and the context keep what they set up for the first */
+    leave();
+    belongings before = own_belongings();
+    meet();
+    for (int job = 0; job < 2; job++) {
+        use_heap(by_meeting());
+        leave();
+    }
+    belongings after = own_belongings();
+    /* A thread stays in /proc for a moment after it is joined. */
+    for (double deadline = now() + 1; after.threads > before.threads && now() < deadline;) {
+        after = own_belongings();
+    }
+    EQUAL(after.descriptors, before.descriptors);
+    EQUAL(after.shared_mappings, before.shared_mappings);
+    CHECK(after.threads <= before.threads, "%u threads became %u", before.threads, after.threads);
+}
+
+/* A process that is not in the job, and calls at the socket of its parent, which is. */
+typedef struct stranger {
+    pid_t process;
+    int line; /* to it */
+} stranger;
+
+enum {
+    GOT_NOTHING,
+    GOT_DESCRIPTOR,
+    COULD_NOT_CALL,
+    CALLS = 4
+};
+
+static int call_at(const struct sockaddr_un *address, socklen_t length, int type, int line) {
+    static const size_t garbage_sizes[CALLS] = {0, 1, 24, 4096};
+    char bytes[4096];
+    int calls[CALLS];
+    memset(bytes, 1, sizeof bytes);
+    for (int i = 0; i < CALLS; i++) {
+        calls[i] = socket(AF_UNIX, type | SOCK_NONBLOCK, 0);
+        if (connect(calls[i], (const struct sockaddr *)address, length) != 0) {
+            return COULD_NOT_CALL;
+        }
+        if (garbage_sizes[i]) {
+            send(calls[i], bytes, garbage_sizes[i], MSG_NOSIGNAL);
+        }
+    }
+    if (write(line, bytes, 1) != 1 || read(line, bytes, 1) != 1) {
+        return COULD_NOT_CALL;
+    }
+    for (int i = 0; i < 8 * CALLS; i++) {
+        char control[256];
+        struct iovec room = {bytes, sizeof bytes};
+        struct msghdr message = {.msg_iov = &room,
+                                 .msg_iovlen = 1,
+                                 .msg_control = control,
+                                 .msg_controllen = sizeof control};
+        if (recvmsg(calls[i % CALLS], &message, 0) >= 0 && message.msg_controllen > 0) {
+            return GOT_DESCRIPTOR;
+        }
+    }
+    return GOT_NOTHING;
+}
+
+/* The job's socket is the one in this process that listens under the library's name. */
+static void send_stranger(stranger *visitor, int descriptor) {
+    struct sockaddr_un address = {0};
+    socklen_t length = sizeof address;
+    int listens = 0;
+    int type = 0;
+    int lines[2];
+    if (getsockname(descriptor, (struct sockaddr *)&address, &length) != 0 ||
+        address.sun_family != AF_UNIX || memcmp(address.sun_path, "\0warpway", 8) != 0 ||
+        getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){4}) != 0 ||
+        getsockopt(descriptor, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){4}) != 0 || !listens ||
+        socketpair(AF_UNIX, SOCK_STREAM, 0, lines) != 0) {
+        return;
+    }
+    *visitor = (stranger){fork(), lines[0]};
+    if (visitor->process == 0) {
+        close(descriptor);
+        close(lines[0]);
+        _exit(call_at(&address, length, type, lines[1]));
+    }
+    close(lines[1]);
+    char called = 0;
+    CHECK(read(visitor->line, &called, 1) == 1, "the stranger could not call");
+}
+
+static ww_status gather_after_stranger(void *user, void *all, const void *mine, size_t size) {
+    stranger *visitor = user;
+    for (int descriptor = 3; descriptor < 1024 && !visitor->process; descriptor++) {
+        send_stranger(visitor, descriptor);
+    }
+    return gather(NULL, all, mine, size);
+}
+
+static void strangers(void) {
+    stranger visitor = {0};
+    ww_heap_options joining = by_all_gather();
+    joining.all_gather = gather_after_stranger;
+    joining.all_gather_user = &visitor;
+    use_heap(joining);
+    CHECK(sum_over_pes(visitor.process > 0) > 0, "no PE had a socket to call at");
+    if (visitor.process > 0) {
+        int status = -1;
+        send(visitor.line, "", 1, MSG_NOSIGNAL);
+        waitpid(visitor.process, &status, 0);
+        close(visitor.line);
+        EQUAL(status, W_EXITCODE(GOT_NOTHING, 0));
+    }
+    MUST(ww_team_barrier(me.heap, WW_TEAM_WORLD, WW_BLOCKING));
+}
+
+const test hygiene_tests[] = {{"hygiene/no-leaks", no_leaks, BLOCKING, NO_HEAP},
+                              {"hygiene/strangers", strangers, BLOCKING, NO_HEAP | PROCESSES, 2},
+                              {0}};

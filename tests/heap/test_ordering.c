@@ -1,0 +1,165 @@
+/* Litmus tests of the ordering rules. Each first shows that it can fail. */
+#include "gpu.h"
+#include "suite.h"
+
+#include <sched.h>
+
+#define COPIES_IN_KERNEL 16
+
+typedef struct player {
+    ww_heap *heap;
+    int number;
+    unsigned member;
+    unsigned members;
+    ww_status status;
+    uint64_t violations;
+} player;
+
+#define ROUTINE static
+#define PLAYER player
+
+static void keep(player *p, ww_status status) {
+    p->status = p->status == WW_OK ? status : p->status;
+}
+
+/* Nothing here is blocking unless it needs a result, so that only the rule on trial orders it. */
+static void put_value(player *p, const uint64_t *word, int pe, uint64_t value) {
+    keep(p, ww_heap_put_value(p->heap, at(word, pe), value, 8, WW_NONBLOCKING));
+}
+
+static uint64_t get_value(player *p, const uint64_t *word, int pe) {
+    uint64_t value = 0;
+    keep(p, ww_heap_get_value(&value, p->heap, at(word, pe), 8, WW_BLOCKING));
+    return value;
+}
+
+static void put_nbi(player *p, const uint64_t *to, int pe, const uint64_t *from, uint64_t words) {
+    keep(p, ww_heap_put(p->heap, at(to, pe), from, words * 8, WW_NONBLOCKING));
+}
+
+static void put_signal(player *p, const uint64_t *to, int pe, const uint64_t *from, uint64_t words,
+                       const uint64_t *flag, ww_atomic_op op, uint64_t value) {
+    ww_signal signal = {at(flag, pe), op, value};
+    keep(p, ww_heap_put_signal(p->heap, at(to, pe), from, words * 8, signal, WW_NONBLOCKING));
+}
+
+static void get(player *p, uint64_t *to, const uint64_t *from, int pe, uint64_t words) {
+    keep(p, ww_heap_get(p->heap, to, at(from, pe), words * 8, WW_BLOCKING));
+}
+
+static void order(player *p, bool quiet) {
+    keep(p, quiet ? ww_heap_quiet(p->heap, WW_BLOCKING) : ww_heap_fence(p->heap, WW_NONBLOCKING));
+}
+
+static uint64_t wait_for(player *p, const uint64_t *word, uint64_t least, int from) {
+    uint64_t seen = 0;
+    keep(p, ww_heap_wait(&seen, p->heap, word, WW_DTYPE_U64, WW_GE, least, from, WW_BLOCKING));
+    return seen;
+}
+
+static uint64_t atomic(player *p, const uint64_t *word, ww_atomic_op op, uint64_t operand) {
+    uint64_t old = 0;
+    keep(p, ww_heap_atomic(&old, p->heap, at(word, 0), 8, op, operand, 0, WW_BLOCKING));
+    return old;
+}
+
+static void barrier(player *p, ww_team team) {
+    keep(p, ww_team_barrier(p->heap, team, WW_BLOCKING));
+}
+
+static void sum(player *p, ww_team team, uint64_t *to, const uint64_t *from, uint64_t words) {
+    keep(p, ww_team_all_reduce(p->heap, team, to, from, words, WW_DTYPE_U64, WW_SUM, WW_BLOCKING));
+}
+
+static void relax(player *p, unsigned tries) {
+    if (tries % 64 == 0) {
+        keep(p, ww_heap_check(p->heap));
+        sched_yield();
+    }
+}
+
+#include "litmus_rounds.h"
+
+/* A variant is a kind and the words of its data. */
+#define VARIANT(kind, words) ((words) << 8 | (kind))
+
+static int players(litmus_kind kind) {
+    if (kind != LOCK && kind != BARRIER_VISIBILITY) {
+        return kind == PUT_QUIET_FLAG ? 3 : 2;
+    }
+    /* PEs that share a CPU take turns, which shows nothing and takes long. */
+    cpu_set_t cpus;
+    sched_getaffinity(0, sizeof cpus, &cpus);
+    int most = in_kernel() || !is_thorough() ? me.count : CPU_COUNT(&cpus);
+    return most < 2 ? 2 : most < me.count ? most : me.count;
+}
+
+static uint64_t violations_in(litmus trial) {
+    trial.cells = (cell *)symmetric(trial.copies * sizeof(cell));
+    verdict result = {0};
+    if (me.pe < trial.pes && in_kernel()) {
+        gpu_run_litmus(&result, trial);
+    } else if (me.pe < trial.pes) {
+        player p = {.heap = me.heap, .number = me.pe, .members = 1};
+        result.rounds = play(&p, &trial, trial.cells);
+        result.violations = p.violations;
+        result.status = p.status;
+    }
+    MUST(ww_heap_check(me.heap));
+    EQUAL(result.status, WW_OK);
+    EQUAL(result.rounds, me.pe < trial.pes ? trial.rounds * trial.copies : 0);
+    uint64_t violations = sum_over_pes(result.violations);
+    MUST(ww_heap_free(me.heap, trial.cells));
+    return violations;
+}
+
+static void litmus_test(void) {
+    litmus trial = {.kind = me.test->variant & 0xFF, .words = me.test->variant >> 8, .rounds = 2};
+    bool in_a_row = trial.kind == REDUCTIONS_IN_A_ROW;
+    trial.pes = players(trial.kind);
+    trial.copies = in_kernel() && !in_a_row ? COPIES_IN_KERNEL : 1;
+    trial.donation = me.test->tma ? gpu_donations().minimum : 0;
+    MUST(ww_team_split(&trial.team, me.heap, WW_TEAM_WORLD, 0, 1, trial.pes));
+
+    trial.broken = true;
+    CHECK(violations_in(trial) > 0, "the test passes even when its writes come too late");
+
+    uint64_t at_once = (uint64_t)trial.copies * (trial.kind == LOCK ? trial.pes : 1);
+    trial.broken = false;
+    trial.rounds = round_up(suite.rounds, at_once) / at_once;
+    if (in_a_row && is_thorough()) {
+        trial.rounds = STEP_WRAP + 100;
+    }
+    EQUAL(violations_in(trial), 0);
+
+    uint64_t operations = 0;
+    uint64_t bytes = 0;
+    MUST(ww_heap_count(&operations, &bytes, me.heap, WW_HEAP_PEER_TMA));
+    if (trial.donation && gpu_has_tma()) {
+        CHECK(sum_over_pes(operations) >= trial.rounds * trial.copies, "TMA was not used");
+    }
+    if (trial.team != WW_TEAM_NONE) {
+        MUST(ww_team_destroy(me.heap, trial.team));
+    }
+}
+
+#define LITMUS(name, actors, pes, tma, kind, words)                                                \
+    {"order/" name, litmus_test, actors, TOUCHES_HEAP, pes, 0, tma, VARIANT(kind, words)}
+
+const test ordering_tests[] = {
+    LITMUS("value-fence-flag", BLOCKING | THREAD, 2, NULL, PUT_FENCE_FLAG, 1),
+    LITMUS("put-fence-flag", BLOCKING | BLOCK, 2, NULL, PUT_FENCE_FLAG, 131),
+    LITMUS("word-with-signal", BLOCKING | THREAD, 2, NULL, PUT_WITH_SIGNAL, 1),
+    LITMUS("put-with-signal", BLOCKING | WARP | BLOCK, 2, NULL, PUT_WITH_SIGNAL, 131),
+    LITMUS("put-quiet-third-pe", BLOCKING | WARP, 3, NULL, PUT_QUIET_FLAG, 35),
+    LITMUS("get-after-wait", BLOCKING | BLOCK, 2, NULL, STORE_FENCE_FLAG, 35),
+    LITMUS("store-buffering", BLOCKING | THREAD, 2, NULL, STORE_BUFFERING, 1),
+    LITMUS("lock", BLOCKING | WARP, 2, NULL, LOCK, 35),
+    LITMUS("barrier", BLOCKING | BLOCK, 2, NULL, BARRIER_VISIBILITY, 35),
+    LITMUS("tma-put-fence-flag", WARP, 2, "force", PUT_FENCE_FLAG, 256),
+    LITMUS("tma-put-with-signal", BLOCK, 2, "force", PUT_WITH_SIGNAL, 256),
+    LITMUS("tma-put-quiet-third-pe", BLOCK, 3, "force", PUT_QUIET_FLAG, 256),
+    LITMUS("tma-get-after-wait", WARP, 2, "force", STORE_FENCE_FLAG, 256),
+    LITMUS("tma-barrier", WARP, 2, "force", BARRIER_VISIBILITY, 256),
+    LITMUS("reductions-in-a-row", BLOCKING | WARP, 2, NULL, REDUCTIONS_IN_A_ROW, 256),
+    {0}};

@@ -1,0 +1,157 @@
+/* Puts and gets of bytes and tiles. */
+#include "transfers.h"
+
+#include <stdlib.h>
+
+static bool can_use(place where) {
+    switch (where) {
+    case IN_PINNED:
+        return suite.on_gpu;
+    case IN_PAGEABLE:
+        return suite.on_gpu && me.actor.way <= BY_STREAM;
+    case IN_SHARED:
+        return in_kernel();
+    default:
+        return true;
+    }
+}
+
+/* In a strand of its own. A kernel completes a non-blocking one with a quiet. */
+static void add_alone(transfer added) {
+    if (add_transfer(added) && added.nbi && in_kernel()) {
+        add((call){.verb = QUIET});
+    }
+    me.script->strand++;
+}
+
+static void in_each_place(void (*add_all)(place)) {
+    for (place where = IN_HEAP; where <= IN_SHARED; where++) {
+        if (can_use(where)) {
+            begin_transfers(where);
+            add_all(where);
+            finish_transfers();
+        }
+    }
+}
+
+static void add_alignments(place where) {
+    static const uint64_t sizes[] = {1, 7, 16, 37, 600, 4099};
+    /* Each of the host's calls on a GPU is a launch, so only the first place gets them all. */
+    unsigned step = where == IN_HEAP || in_kernel() || !suite.on_gpu ? 1 : 13;
+    for (unsigned i = 0; i < COUNT(sizes) * 2 * 256; i += step) {
+        if (is_sampled(i)) {
+            add_alone((transfer){i / 256 % 2 ? GET : PUT, sizes[i / 512], i % 16, i / 16 % 16,
+                                 .nbi = mix(i) % 4 == 0});
+        }
+    }
+}
+
+static void every_alignment(void) {
+    in_each_place(add_alignments);
+}
+
+static void add_sizes(place where) {
+    static const verb verbs[] = {PUT, GET, PUT_SIGNAL};
+    uint64_t most = me.actor.way == BY_THREAD ? 8 * KIB : is_thorough() ? 128 * KIB : 32 * KIB;
+    unsigned count = 0;
+    for (uint64_t power = 1; power <= most; power *= 2) {
+        for (unsigned i = 0; i < 3 * COUNT(verbs); i++, count++) {
+            unsigned skew = mix(count) % 3 ? 0 : mix(count) % 16;
+            if (is_sampled(count) || power == 1) {
+                add_alone(
+                    (transfer){verbs[i % 3], power - 1 + i / 3, skew, skew, .nbi = count % 2});
+            }
+        }
+    }
+    if (is_thorough() && me.actor.way != BY_THREAD && where <= IN_PAGEABLE) {
+        bool whole = where == IN_HEAP && me.actor.way != BY_WARP;
+        add_alone((transfer){PUT_SIGNAL, whole ? 3 * MIB + 5 : 300 * KIB + 5});
+        add_alone((transfer){GET, whole ? 3 * MIB + 48 : 300 * KIB, 16, 32});
+        add_alone((transfer){PUT, 300 * KIB + 1, 3, 8});
+    }
+}
+
+static void every_size(void) {
+    in_each_place(add_sizes);
+}
+
+static void add_tiles(place where) {
+    static const uint64_t shapes[][2] = {{0, 64}, {5, 0},   {1, 100},  {3, 1},    {7, 16},
+                                         {9, 52}, {300, 8}, {33, 256}, {4, 4099}, {6, 2048}};
+    static const unsigned layouts[][4] = {{0, 0, 0, 0},  {0, 0, 16, 48}, {0, 0, 0, 32},
+                                          {4, 8, 12, 4}, {0, 0, 1, 16},  {5, 3, 7, 2}};
+    for (unsigned i = 0; i < 2 * COUNT(shapes) * COUNT(layouts); i++) {
+        const uint64_t *shape = shapes[i / 2 % COUNT(shapes)];
+        const unsigned *layout = layouts[i / 2 / COUNT(shapes)];
+        if (is_sampled(i)) {
+            add_alone((transfer){i % 2 ? GET_TILE : PUT_TILE, shape[1], layout[0], layout[1],
+                                 mix(i) % 2, shape[0], layout[2], layout[3]});
+        }
+    }
+    if (is_thorough() && me.actor.way != BY_THREAD && where == IN_HEAP) {
+        add_alone((transfer){PUT_TILE, 4096, .rows = 301, .remote_gap = 64});
+        add_alone((transfer){GET_TILE, 200 * KIB + 4, .rows = 3, .local_gap = 20});
+    }
+}
+
+static void tiles(void) {
+    in_each_place(add_tiles);
+}
+
+/* To and from itself, up to the last byte of the heap, and onto the very same bytes. */
+static void edges(void) {
+    char *whole = symmetric(HEAP_SIZE);
+    char *last = whole + HEAP_SIZE - 100;
+    char *bytes = noise(100, me.pe);
+    store(whole, bytes, 100);
+    begin();
+    add((call){PUT, at(whole, me.pe), whole, .size = 100});
+    add((call){.verb = QUIET});
+    add((call){PUT, at(last, me.pe), whole, .size = 100});
+    add((call){PUT, at(last + 100, me.next), whole, .size = 0});
+    add((call){.verb = QUIET});
+    add((call){GET, at(last, me.pe), whole + 100, .size = 100});
+    RUN();
+    EQUAL(difference(whole, bytes, 100), 100);
+    EQUAL(difference(last, bytes, 100), 100);
+    EQUAL(difference(whole + 100, bytes, 100), 100);
+    free(bytes);
+    MUST(ww_heap_free(me.heap, whole));
+}
+
+/* Each actor adds to the counts of those before it. */
+static void check_counts(ww_heap_path path, uint64_t operations, uint64_t bytes) {
+    uint64_t counted[2] = {0};
+    uint64_t actors = me.actor.way == BY_NONBLOCKING ? 2 : 1;
+    NOTE("path %s", ww_heap_path_name(path));
+    MUST(ww_heap_count(&counted[0], &counted[1], me.heap, path));
+    EQUAL(counted[0], actors * operations);
+    EQUAL(counted[1], actors * bytes);
+    EQUAL(logged_lines(path, counted[0]), counted[0]);
+}
+
+static void counters_and_log(void) {
+    char *memory = symmetric(1024);
+    begin();
+    add((call){PUT, at(memory, me.next), memory + 256, .size = 100});
+    add((call){GET_TILE, at(memory + 256, me.next), memory + 512, .tile = {3, 10, 16, 16}});
+    add((call){ATOMIC, at(memory + 768, me.next), .size = 4, .op = WW_ATOMIC_ADD});
+    RUN();
+    uint64_t copies = suite.on_gpu && !in_kernel();
+    check_counts(WW_HEAP_PEER, 3 - copies, 134 - 100 * copies);
+    check_counts(WW_HEAP_PEER_COPY, copies, 100 * copies);
+    check_counts(WW_HEAP_PEER_TMA, 0, 0);
+    check_counts(WW_HEAP_CFT, 0, 0);
+    CHECK(!ww_heap_obstacle(me.heap, WW_HEAP_PEER), "the peer path has an obstacle");
+    CHECK(suite.on_gpu || ww_heap_obstacle(me.heap, WW_HEAP_PEER_TMA), "a host heap offers TMA");
+    meet();
+    MUST(ww_heap_free(me.heap, memory));
+}
+
+const test transfer_tests[] = {
+    {"transfer/edges", edges, ANYONE},
+    {"transfer/sizes", every_size, ANYONE},
+    {"transfer/alignments", every_alignment, ANYONE},
+    {"transfer/tiles", tiles, ANYONE},
+    {"transfer/counters-and-log", counters_and_log, HOST | STREAM | WARP, LOGGED},
+    {0}};
