@@ -9,10 +9,8 @@ CONFIGURE = cmake -S . --log-level=NOTICE -DWARPWAY_CUFILE_PREFIX=$(CURDIR)/$(BU
 COMPILE = MAKEFLAGS=--no-print-directory cmake --build
 PYTEST = PYTHONPATH=$(CURDIR)/$(BUILD)/python $(VENV)/bin/pytest
 
-.PHONY: all deps demo test test-build test-sanitized lint wheel gpu-kit clean
 .PHONY: bench bench-heap bench-site bench-storage
 .PHONY: all deps demo test test-build test-sanitized test-threads lint wheel gpu-kit clean
-.PHONY: bench bench-site bench-storage
 
 all: deps
 	$(CONFIGURE) -B $(BUILD)
