@@ -32,7 +32,11 @@
 constexpr size_t MIB = size_t{1} << 20;
 constexpr size_t BUFFER_SIZE = 512 * MIB; /* ten times an H100's L2 */
 constexpr int SAMPLES = 5;                /* after one more that warms up */
-constexpr uint64_t ROUND_TRIPS = 5000;
+constexpr uint64_t ROUND_TRIPS = 2000;
+/* A word's latency depends on which part of L2 holds it, so the figure is a mean over many places.
+ */
+constexpr size_t BALLS = 64;
+constexpr size_t BALL_SPACING = 4096 + 256;
 
 namespace {
 
@@ -44,7 +48,6 @@ struct pattern {
 };
 
 struct words {
-    uint64_t ball;
     uint64_t copies_done;
     unsigned long long wrong;
     int good;
@@ -270,7 +273,33 @@ static void time_grids(rig &r, bool is_put, const char *name, int blocks, size_t
     }
 }
 
+/* The ceiling of a block's put or get: it only stores, words that cost next to nothing to make. */
+static __global__ void __launch_bounds__(1024, 1) store_kernel(uint4 *memory, unsigned count) {
+    for (unsigned i = (blockIdx.x * count) + threadIdx.x; i < (blockIdx.x + 1) * count;
+         i += blockDim.x) {
+        memory[i] = make_uint4(i, ~i, i * 3, i * 5);
+    }
+}
+
+static void time_stores(rig &r, const char *name, unsigned blocks) {
+    unsigned count = 16 * MIB / sizeof(uint4);
+    auto *memory = (uint4 *)r.destination;
+    spoil(r, memory, blocks * 16 * MIB);
+    double seconds =
+        median_seconds(r, [&](int) { store_kernel<<<blocks, 1024, 0, r.stream>>>(memory, count); });
+    std::vector<uint4> stored((size_t)blocks * count);
+    CHECK(cudaMemcpy(stored.data(), memory, blocks * 16 * MIB, cudaMemcpyDefault));
+    bool good = true;
+    for (unsigned i = 0; i < stored.size(); i++) {
+        good &=
+            stored[i].x == i && stored[i].y == ~i && stored[i].z == i * 3 && stored[i].w == i * 5;
+    }
+    report(r, name, "", blocks * 16 * MIB, seconds, good);
+}
+
 static void time_copies(rig &r) {
+    time_stores(r, "stores alone, 1 block", 1);
+    time_stores(r, "stores alone, 8 blocks", 8);
     time_move(r, "device copy", "cudaMemcpyAsync", BUFFER_SIZE, 0, 0,
               [&](char *to, const char *from) {
                   CHECK(cudaMemcpyAsync(to, from, BUFFER_SIZE, cudaMemcpyDefault, r.stream));
@@ -325,14 +354,17 @@ static __global__ void rally_kernel(uint64_t *ball, uint64_t played, int pe) {
 static void run_signals(rig &r) {
     double seconds = 0;
     bool good = true;
+    auto ball = [&](size_t index) { return (uint64_t *)(r.destination + (index * BALL_SPACING)); };
+    CHECK(cudaMemsetAsync(r.destination, 0, BALLS * BALL_SPACING, r.stream));
+    CHECK(cudaStreamSynchronize(r.stream));
     nvshmem_barrier_all();
-    if (r.pe < 2) {
-        seconds = median_seconds(r, [&](int sample) {
-            rally_kernel<<<1, 1, 0, r.stream>>>(&r.shared->ball, sample * ROUND_TRIPS, r.pe);
+    for (size_t index = 0; index < BALLS && r.pe < 2; index++) {
+        seconds += median_seconds(r, [&](int sample) {
+            rally_kernel<<<1, 1, 0, r.stream>>>(ball(index), sample * ROUND_TRIPS, r.pe);
         });
-        good = peek(r, &r.shared->ball) == (SAMPLES + 1) * ROUND_TRIPS;
+        good &= peek(r, ball(index)) == (SAMPLES + 1) * ROUND_TRIPS;
     }
-    report(r, "signal round trip", "", 8, seconds / ROUND_TRIPS, holds_everywhere(r, good));
+    report(r, "signal round trip", "", 8, seconds / BALLS / ROUND_TRIPS, holds_everywhere(r, good));
 }
 
 /* All-reduce. */

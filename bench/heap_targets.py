@@ -14,6 +14,12 @@ Row = dict[str, Any]
 Best = dict[tuple[str, int], Row]
 
 
+def cases_of(row: Row) -> list[str]:
+    """NVSHMEM's rate grows with a block's threads, so one common block size is shown apart."""
+    common = "block" in row["case"] and "x 512 threads" in row["shape"]
+    return [row["case"], f"{row['case']} of 512"] if common else [row["case"]]
+
+
 def best_rows(runs: list[Row], pes: int) -> dict[str, Best]:
     """Each library's fastest verified row, for each case and size."""
     libraries: dict[str, Best] = {}
@@ -21,9 +27,9 @@ def best_rows(runs: list[Row], pes: int) -> dict[str, Best]:
         if run["pes"] == pes:
             best = libraries.setdefault(run["library"], {})
             for row in run["rows"]:
-                key = (row["case"], row["bytes"])
-                if row["verified"] and row["seconds"] <= best.get(key, row)["seconds"]:
-                    best[key] = row
+                for key in ((case, row["bytes"]) for case in cases_of(row)):
+                    if row["verified"] and row["seconds"] <= best.get(key, row)["seconds"]:
+                        best[key] = row
     return libraries
 
 
@@ -54,7 +60,9 @@ def targets_for(pes: int, libraries: dict[str, Best]) -> list[Row]:
         if rival != WARPWAY:
             version = tuple(int(part) for part in rival.partition("-")[2].split("."))
             for case in ("put, 1 block", "get, 1 block", "put, 8 blocks", "get, 8 blocks"):
-                judge(case, rival, times_of(best, case), 1 if version >= NVSHMEM_WITH_TMA else 2.5)
+                least = 1 if version >= NVSHMEM_WITH_TMA else 2.5
+                for shaped in (case, f"{case} of 512"):
+                    judge(shaped, rival, times_of(best, shaped), least)
             judge("signal round trip", rival, times_of(best, "signal round trip"), 1 / 1.1)
             judge("all-reduce", rival, times_of(best, "all-reduce"), 1.3)
     return verdicts

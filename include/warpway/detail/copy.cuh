@@ -7,26 +7,34 @@
 /* Loads that each thread has in flight. */
 #define WWI_COPY_DEPTH 4
 
+/* This thread's next elements, as many as lie within `left`. */
+template <typename T>
+WWI_FN void wwi_copy_some(T *destination, const T *source, unsigned width, unsigned left) {
+    T held[WWI_COPY_DEPTH];
+    WWI_UNROLL
+    for (unsigned i = 0; i < WWI_COPY_DEPTH; i++) {
+        if (left == UINT32_MAX || i * width < left) {
+            held[i] = wwi_read(source + (i * width));
+        }
+    }
+    WWI_UNROLL
+    for (unsigned i = 0; i < WWI_COPY_DEPTH; i++) {
+        if (left == UINT32_MAX || i * width < left) {
+            destination[i * width] = held[i];
+        }
+    }
+}
+
 template <typename T>
 WWI_FN void wwi_copy_row(T *destination, const T *source, uint64_t count, unsigned rank,
                          unsigned width) {
-    destination += rank;
-    source += rank;
+    uint64_t at = rank;
     WWI_ROLLED
-    for (int64_t left = (int64_t)count - rank; left > 0; left -= WWI_COPY_DEPTH * width) {
-        T held[WWI_COPY_DEPTH];
-        WWI_UNROLL
-        for (unsigned i = 0; i < WWI_COPY_DEPTH; i++, source += width) {
-            if (i * width < left) {
-                held[i] = wwi_read(source);
-            }
-        }
-        WWI_UNROLL
-        for (unsigned i = 0; i < WWI_COPY_DEPTH; i++, destination += width) {
-            if (i * width < left) {
-                *destination = held[i];
-            }
-        }
+    for (; at + ((WWI_COPY_DEPTH - 1) * width) < count; at += WWI_COPY_DEPTH * width) {
+        wwi_copy_some(destination + at, source + at, width, UINT32_MAX);
+    }
+    if (at < count) {
+        wwi_copy_some(destination + at, source + at, width, (unsigned)(count - at));
     }
 }
 

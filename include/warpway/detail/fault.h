@@ -34,6 +34,9 @@ WWI_FN ww_status wwi_refuse(const ww_pe *pe, wwi_fault fault, wwi_op op, int pee
 
 /* Converges, and gives every thread the heap's failure if any of them has met it. */
 WWI_FN ww_status wwi_verdict(const ww_pe *pe, ww_scope scope, ww_status mine) {
+    if (scope == WW_THREAD) {
+        return mine;
+    }
     return wwi_any(scope, mine != WW_OK) ? wwi_failure(pe) : WW_OK;
 }
 

@@ -85,7 +85,7 @@ WWI_FN uint64_t wwi_clock_ns(void) {
     return now;
 }
 
-#define WWI_POLLS_PER_LOOK 32
+#define WWI_POLLS_PER_LOOK 128
 
 /* Leaves the memory system to others, at the cost of a hundredth of the wait. */
 WWI_FN void wwi_rest(uint64_t waited_ns) {

@@ -27,40 +27,59 @@ WWI_PURE bool wwi_holds(uint64_t word, ww_dtype dtype, ww_comparison comparison,
     }
 }
 
+typedef struct wwi_condition {
+    const void *word;
+    ww_dtype dtype;
+    ww_comparison comparison;
+    uint64_t value;
+} wwi_condition;
+
+typedef struct wwi_sighting {
+    ww_status status;
+    uint64_t bits;
+} wwi_sighting;
+
 /* Polls for a while, in a loop that holds nothing else. */
-WWI_FN bool wwi_poll(uint64_t *bits, const void *word, ww_dtype dtype, ww_comparison comparison,
-                     uint64_t value) {
+WWI_FN bool wwi_poll(uint64_t *bits, wwi_condition wanted) {
+    bool met = false;
+    int polls = WWI_POLLS_PER_LOOK;
     WWI_ROLLED
-    for (int polls = 0; polls < WWI_POLLS_PER_LOOK; polls++) {
-        *bits = wwi_acquire(word, wwi_dtype_size(dtype));
-        if (wwi_holds(*bits, dtype, comparison, value)) {
-            return true;
-        }
-    }
-    return false;
+    do {
+        *bits = wwi_acquire(wanted.word, wwi_dtype_size(wanted.dtype));
+        met = wwi_holds(*bits, wanted.dtype, wanted.comparison, wanted.value);
+    } while (!met & (--polls > 0));
+    return met;
 }
 
+WWI_OUTLINED wwi_sighting wwi_wait_long(ww_pe pe, wwi_condition wanted, int from, wwi_fault fault) {
+    wwi_sighting seen = {fault ? wwi_refuse(&pe, fault, WWI_WAIT, from) : WW_OK, 0};
+    wwi_patience patience = WWI_ZERO;
+    while (seen.status == WW_OK) {
+        uint64_t doom = wwi_idle(&pe, &patience, WWI_WAIT, from);
+        if (wwi_poll(&seen.bits, wanted)) {
+            break;
+        }
+        seen.status = doom ? wwi_fail_with(&pe, doom) : WW_OK;
+    }
+    return seen;
+}
+
+/* A short wait passes a single branch on its way out. Bad arguments leave by the long one, having
+ * polled a word that is safe to read. */
 WWI_FN ww_status wwi_wait(uint64_t *seen, const ww_pe *pe, ww_scope scope, const void *word,
                           ww_dtype dtype, ww_comparison comparison, uint64_t value, int from) {
     wwi_fault fault = wwi_check_wait(pe, word, dtype, comparison, from);
-    if (!WWI_LIKELY(!fault)) {
-        return wwi_refuse(pe, fault, WWI_WAIT, from);
-    }
+    wwi_condition wanted = {fault ? &wwi_state_of(pe)->timeout_ns : word, dtype, comparison, value};
+    wwi_sighting outcome = {WW_OK, 0};
     wwi_converge(scope);
-    ww_status status = WW_OK;
-    uint64_t bits = 0;
-    if (wwi_rank(scope) == 0 && !WWI_LIKELY(wwi_poll(&bits, word, dtype, comparison, value))) {
-        wwi_patience patience = WWI_ZERO;
-        uint64_t doom = 0;
-        while (status == WW_OK && !wwi_poll(&bits, word, dtype, comparison, value)) {
-            status = doom ? wwi_fail_with(pe, doom) : WW_OK;
-            doom = doom ? doom : wwi_idle(pe, &patience, WWI_WAIT, from);
-        }
+    if (wwi_rank(scope) == 0 && !WWI_LIKELY(wwi_poll(&outcome.bits, wanted) & !fault)) {
+        outcome = wwi_wait_long(*pe, wanted, from, fault);
     }
     if (seen) {
-        *seen = wwi_share(scope, bits);
+        *seen = wwi_share(scope, outcome.bits);
     }
-    return wwi_verdict(pe, scope, status);
+    ww_status status = wwi_verdict(pe, scope, outcome.status);
+    return scope != WW_THREAD && fault ? wwi_fault_status(fault) : status;
 }
 
 WWI_FN ww_status wwi_test(const ww_pe *pe, ww_scope scope, const void *word, ww_dtype dtype,
