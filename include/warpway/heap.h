@@ -54,6 +54,10 @@ WW_API ww_status ww_heap_create(ww_heap **heap, ww_context *context,
  * with the heap. To the others, a process that ends without this call has died. */
 WW_API void ww_heap_destroy(ww_heap *heap);
 
+/* Only the leaving, for a caller that cannot yet give up the memory. That stays mapped until
+ * ww_heap_destroy, which the process may then end without. Issue nothing more. */
+WW_API void ww_heap_depart(ww_heap *heap);
+
 /* What a kernel needs of a heap. Pass it by value. It is valid until the heap is destroyed. */
 typedef struct ww_pe {
     int number;
@@ -109,6 +113,9 @@ WW_API ww_status ww_heap_count(uint64_t *operations, uint64_t *bytes, ww_heap *h
 
 /* Why nothing can take a path in this job, or NULL if something can. */
 WW_API const char *ww_heap_obstacle(const ww_heap *heap, ww_heap_path path);
+
+/* The PEs on this PE's GPU, itself among them; 0 for a host heap. */
+WW_API int ww_heap_pes_on_gpu(const ww_heap *heap);
 
 /* Whether another process of the job uses this PE's GPU without MPS. The two then take turns on
  * it, and each wait for the other takes milliseconds. */

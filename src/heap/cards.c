@@ -84,6 +84,14 @@ unsigned ww_cards_lanes(const ww_heap *heap) {
     return (unsigned)ww_max(lanes, 1);
 }
 
+int ww_heap_pes_on_gpu(const ww_heap *heap) {
+    int count = 0;
+    for (int pe = 0; pe < heap->pe.count; pe++) {
+        count += ww_cards_share_gpu(&heap->cards[heap->pe.number], &heap->cards[pe]);
+    }
+    return count;
+}
+
 bool ww_heap_is_time_sliced(const ww_heap *heap) {
     const ww_card *own = &heap->cards[heap->pe.number];
     bool sliced = false;

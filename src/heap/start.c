@@ -156,6 +156,12 @@ ww_status ww_heap_create(ww_heap **heap, ww_context *context, const ww_heap_opti
     return WW_OK;
 }
 
+void ww_heap_depart(ww_heap *heap) {
+    if (heap && heap->context->owner == getpid()) {
+        ww_monitor_stop(heap);
+    }
+}
+
 void ww_heap_destroy(ww_heap *heap) {
     if (!heap || heap->context->owner != getpid()) {
         return;
