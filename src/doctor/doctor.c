@@ -76,6 +76,7 @@ static void examine(ww_doctor *doctor, const ww_probe_site *site, ww_context_opt
     ww_check_system(doctor, site);
     ww_check_cufile(doctor, context);
     ww_check_gds(doctor);
+    ww_check_heaps(doctor);
     ww_check_paths(doctor, context, site);
     if (settings->via != WW_VIA_AUTO) {
         check_via(doctor, (ww_path)settings->via);

@@ -44,6 +44,11 @@ static inline ww_verdict ww_doctor_obstacle(const ww_doctor *doctor) {
     return doctor->chosen >= 0 ? WW_VERDICT_WARNING : WW_VERDICT_INFO;
 }
 
+/* The GPU that findings about a single one speak of. */
+static inline int ww_doctor_judged(const ww_doctor *doctor) {
+    return doctor->chosen >= 0 && doctor->chosen < doctor->gpu_count ? doctor->chosen : 0;
+}
+
 /* cuFile's setting, or `fallback` if it did not give one. */
 uint64_t ww_doctor_parameter(const ww_doctor *doctor, const char *name, uint64_t fallback);
 
@@ -80,6 +85,7 @@ void ww_check_gpus(ww_doctor *doctor, const char *no_gpus);
 void ww_check_volume(ww_doctor *doctor);
 void ww_check_topology(ww_doctor *doctor);
 void ww_check_gds(ww_doctor *doctor);
+void ww_check_heaps(ww_doctor *doctor);
 
 /* These try things out. */
 void ww_check_system(ww_doctor *doctor, const ww_probe_site *site);

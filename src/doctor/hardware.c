@@ -230,7 +230,7 @@ void ww_check_topology(ww_doctor *doctor) {
     check_drives(doctor);
     const ww_drive *first = doctor->volume.drives;
     if (doctor->gpu_count > 0) {
-        int judged = doctor->chosen >= 0 && doctor->chosen < doctor->gpu_count ? doctor->chosen : 0;
+        int judged = ww_doctor_judged(doctor);
         check_distance(doctor, judged);
         for (int gpu = 0; gpu < doctor->gpu_count; gpu++) {
             check_acs(doctor, gpu, gpu == judged);

@@ -1,6 +1,7 @@
 #include "platform/launcher.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static long number_in(const char *variable) {
     const char *text = getenv(variable);
@@ -13,8 +14,9 @@ ww_status ww_launcher_offers_pmix(bool *offers) {
     *offers = !torchrun && getenv("PMIX_NAMESPACE");
     if (torchrun && number_in("WORLD_SIZE") > 1) {
         return ww_fail(WW_ERR_UNAVAILABLE,
-                       "torchrun started %ld processes, and offers them no PMIx; start the heap "
-                       "from torch.distributed or your own all-gather function, or use mpirun",
+                       "torchrun started %ld processes, and offers them no PMIx; in Python, call "
+                       "torch.distributed.init_process_group first; else give the heap an "
+                       "all-gather function, or use mpirun",
                        number_in("WORLD_SIZE"));
     }
     if (torchrun || *offers) {
@@ -32,4 +34,28 @@ ww_status ww_launcher_offers_pmix(bool *offers) {
                        number_in("PMI_SIZE"));
     }
     return WW_OK;
+}
+
+/* "4(x2),3" is four tasks on each of two nodes, and three on the next. */
+static long slurm_local_count(void) {
+    long node = number_in("SLURM_NODEID");
+    for (const char *entry = getenv("SLURM_STEP_TASKS_PER_NODE"); entry;) {
+        char *rest = NULL;
+        long tasks = strtol(entry, &rest, 10);
+        node -= strncmp(rest, "(x", 2) == 0 ? strtol(rest + 2, NULL, 10) : 1;
+        if (node < 0) {
+            return tasks;
+        }
+        entry = strchr(rest, ',');
+        entry = entry ? entry + 1 : NULL;
+    }
+    return 0;
+}
+
+int ww_launcher_local_count(void) {
+    /* Innermost first, as one launcher may have started another. */
+    long count = number_in("LOCAL_WORLD_SIZE");
+    count = count ? count : number_in("OMPI_COMM_WORLD_LOCAL_SIZE");
+    count = count ? count : number_in("MPI_LOCALNRANKS");
+    return (int)(count ? count : slurm_local_count());
 }

@@ -7,4 +7,8 @@
 /* Fails if a launcher started several processes and offers them no PMIx. */
 ww_status ww_launcher_offers_pmix(bool *offers);
 
+/* The processes that torchrun, mpirun or srun has put on this machine; 0 if none says. It asks the
+ * launcher nothing, and so commits this process to nothing. */
+int ww_launcher_local_count(void);
+
 #endif

@@ -394,13 +394,52 @@ static void what_dma_needs_is_checked(void **state) {
     assert_says("p2pdma", INFO, "use_pci_p2pdma");
 }
 
+static void what_heaps_need_is_checked(void **state) {
+    (void)state;
+    visit("/", 1);
+    doctor->gpus[1].sm = 80;
+    ww_check_heaps(doctor);
+    assert_says("vmm", WARNING, "cuda:1: memory cannot be shared");
+    assert_says("tma", INFO, "sm_80 lacks it");
+    assert_says("multicast", INFO, "not offered");
+    assert_says("mps", INFO, "time-sliced, so each wait for another takes milliseconds");
+    assert_says("mps", INFO, "nvidia-cuda-mps-control -d");
+
+    const char *const launchers[][3] = {{"LOCAL_WORLD_SIZE", "3", "4"},
+                                        {"OMPI_COMM_WORLD_LOCAL_SIZE", "3", "4"},
+                                        {"SLURM_STEP_TASKS_PER_NODE", "8,3(x2),9", "1(x2),4"}};
+    setenv("SLURM_NODEID", "2", 1);
+    for (size_t i = 0; i < COUNT(launchers); i++) {
+        setenv(launchers[i][0], launchers[i][1], 1);
+        visit("/", 0);
+        ww_check_heaps(doctor);
+        assert_says("mps", INFO, "off");
+        setenv(launchers[i][0], launchers[i][2], 1);
+        visit("/", 0);
+        ww_check_heaps(doctor);
+        assert_says("mps", WARNING, "4 processes on this machine, of which this one sees 3 GPUs");
+        assert_says("mps", WARNING, "threads of one process");
+
+        visit("/", -1);
+        doctor->gpus[0] =
+            (ww_gpu_info){.sm = 90, .shareable_memory = true, .multicast = true, .mps = true};
+        ww_check_heaps(doctor);
+        unsetenv(launchers[i][0]);
+        assert_says("mps", OK, "serves this process");
+    }
+    unsetenv("SLURM_NODEID");
+    assert_says("vmm", OK, "can be shared");
+    assert_says("tma", OK, "sm_90");
+    assert_says("multicast", OK, "WARPWAY_NVLS=1");
+}
+
 int main(int argc, char **argv) {
     support_start(argc, argv);
     const struct CMUnitTest tests[] = {
         RIG_TEST(paths_lead_to_their_drives),       RIG_TEST(distances_follow_the_tree),
         RIG_TEST(drives_pair_with_the_nearest_gpu), RIG_TEST(gpus_and_their_links_are_judged),
         RIG_TEST(acs_and_the_iommu_are_read),       RIG_TEST(file_systems_are_judged),
-        RIG_TEST(what_dma_needs_is_checked),
+        RIG_TEST(what_dma_needs_is_checked),        RIG_TEST(what_heaps_need_is_checked),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     ww_doctor_destroy(doctor);

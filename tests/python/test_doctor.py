@@ -29,7 +29,7 @@ def test_the_working_directory_is_probed_and_stays_empty(folder, command, device
     subjects = {"driver", "device", "file system", "O_DIRECT", "io_uring", "memlock", "cufile"}
     subjects |= {"cufile.json", "udev", "nvidia-fs", "p2pdma"}
     if device != "cpu":
-        subjects |= {"gpu", "pcie", "distance", "acs", "iommu"}
+        subjects |= {"gpu", "pcie", "distance", "acs", "iommu", "vmm", "tma", "multicast", "mps"}
         started = findings(result)["cufile"]["verdict"] == "ok"
         assert ("properties.io_batchsize" in result["cufile_settings"]) == started
     assert subjects <= set(findings(result))
