@@ -57,6 +57,26 @@ ww_status ceiling_link_back(double *rate, ww_context *context) {
     return time_link(rate, context, false);
 }
 
+double ceiling_copy(ww_context *context, uint64_t size) {
+    char *memory = NULL;
+    double rate = 0;
+    if (ww_memory_alloc((void **)&memory, context, 2 * size) != WW_OK) {
+        return rate;
+    }
+    /* Back and forth, since reading pages that were never written costs nothing. */
+    for (uint64_t i = 0; i < 18; i++) {
+        double start = seconds_now();
+        if (ww_memory_copy(context, memory + (i % 2 * size), memory + ((i + 1) % 2 * size), size) !=
+            WW_OK) {
+            break;
+        }
+        double this_rate = (double)size / (seconds_now() - start);
+        rate = i >= 2 && this_rate > rate ? this_rate : rate;
+    }
+    ww_memory_free(context, memory);
+    return rate;
+}
+
 typedef struct swept_file {
     int descriptor;
     uint64_t size;

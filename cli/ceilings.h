@@ -9,6 +9,9 @@
 ww_status ceiling_link(double *rate, ww_context *context);
 ww_status ceiling_link_back(double *rate, ww_context *context);
 
+/* Copies of `size` bytes within the context's device: the CUDA driver's, or one thread's. */
+double ceiling_copy(ww_context *context, uint64_t size);
+
 /* O_DIRECT reads of all the model's files into a scratch buffer, in one of a few ways. */
 #define CEILING_DISK_WAYS 3
 double ceiling_disk(const ww_model *model, unsigned way);

@@ -32,6 +32,8 @@ typedef struct arguments {
     const char *issuers;
     uint64_t depth;
     uint64_t time_ms;
+    uint64_t pes;
+    bool processes;
     bool no_verify;
     bool digest;
     bool json;
@@ -53,6 +55,7 @@ extern const command inspect_command;
 extern const command verify_command;
 extern const command convert_command;
 extern const command doctor_command;
+extern const command bench_heap_command;
 extern const command bench_io_command;
 extern const command bench_load_command;
 

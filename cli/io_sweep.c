@@ -1,23 +1,18 @@
 #include "io_sweep.h"
 
+#include "list.h"
 #include "parallel.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #define MIB (UINT64_C(1) << 20)
-#define LIST_MOST 16
 
 const char *const operation_names[] = {"read", "write", NULL};
 const char *const pattern_names[] = {"sequential", "random", NULL};
 const char *const issuer_names[] = {"blocking", "batch", "stream", NULL};
 static const char *const vias[] = {"auto", "staged", "mapped", "direct", "cufile"};
 #define VIA_COUNT (sizeof vias / sizeof *vias)
-
-typedef struct list {
-    uint64_t values[LIST_MOST];
-    size_t count;
-} list;
 
 typedef struct lists {
     list operations;
@@ -30,43 +25,6 @@ typedef struct lists {
 static uint64_t clamp(uint64_t value, uint64_t least, uint64_t most) {
     value = value < most ? value : most;
     return value > least ? value : least;
-}
-
-static bool holds(const list *self, uint64_t value) {
-    bool found = false;
-    for (size_t i = 0; i < self->count; i++) {
-        found |= self->values[i] == value;
-    }
-    return found;
-}
-
-/* A word is one of `names`, or without them a number from 1 to `most`. */
-static bool parse_word(uint64_t *value, const char *word, const char *const *names, uint64_t most) {
-    if (!names) {
-        return ww_size_parse(value, word) == WW_OK && *value >= 1 && *value <= most;
-    }
-    for (*value = 0; names[*value] && strcmp(names[*value], word) != 0;) {
-        ++*value;
-    }
-    return names[*value] != NULL;
-}
-
-static bool parse_list(list *self, const char *text, const char *const *names, uint64_t most) {
-    for (;; text++) {
-        char word[32];
-        size_t length = strcspn(text, ",");
-        if (length >= sizeof word || self->count == LIST_MOST) {
-            return false;
-        }
-        snprintf(word, sizeof word, "%.*s", (int)length, text);
-        if (!parse_word(&self->values[self->count++], word, names, most)) {
-            return false;
-        }
-        text += length;
-        if (!*text) {
-            return true;
-        }
-    }
 }
 
 static bool parse_lists(lists *self, const arguments *given) {
@@ -92,9 +50,8 @@ static bool parse_lists(lists *self, const arguments *given) {
     };
     for (size_t i = 0; i < sizeof flags / sizeof *flags; i++) {
         const char *text = flags[i].text ? flags[i].text : flags[i].fallback;
-        if (!parse_list(flags[i].parsed, text, flags[i].names, flags[i].most)) {
-            fail(given, EXIT_USAGE, "--%s needs %s, at most %d with commas, not \"%s\"",
-                 flags[i].flag, flags[i].wanted, LIST_MOST, text);
+        if (!list_parse(flags[i].parsed, text, flags[i].names, flags[i].most)) {
+            list_refuse(given, flags[i].flag, flags[i].wanted, text);
             return false;
         }
     }
@@ -146,7 +103,7 @@ int sweep_plan(io_sweep *self, const arguments *given) {
         entry.cold = number % 2;
         entry.work.operation = (ww_operation)(number / 2);
         entry.work.depth = depth_of(&entry.work, given);
-        if (holds(&asked.operations, entry.work.operation) && is_wanted(&entry, given)) {
+        if (list_holds(&asked.operations, entry.work.operation) && is_wanted(&entry, given)) {
             self->cases[self->count++] = entry;
             self->memory_size =
                 clamp(entry.work.threads * entry.work.block, self->memory_size, given->size);

@@ -43,6 +43,11 @@ static const flag flags[] = {
      "write a folder of shards of at most this size, with an index", FIELD(shard_size), INT64_MAX,
      "a size such as 5GB"},
     {'o', TEXT, "op", "LIST", "read, write", FIELD(operations)},
+    {'O', TEXT, "op", "LIST", "operations, from those below", FIELD(operations)},
+    {'e', NUMBER, "pes", "N", "how many PEs to start (default 2)", FIELD(pes), WW_MAX_PES,
+     "a number from 2 to 256"},
+    {'P', SWITCH, "processes", NULL, "start them as processes instead of threads",
+     FIELD(processes)},
     {'p', TEXT, "pattern", "LIST", "sequential, random", FIELD(patterns)},
     {'b', TEXT, "block", "LIST", "sizes of one request, such as 4K,1M,64M", FIELD(blocks)},
     {'T', TEXT, "threads", "LIST", "numbers of threads that issue requests, such as 1,8",
@@ -67,9 +72,9 @@ static const flag flags[] = {
 };
 #define FLAG_COUNT (sizeof flags / sizeof *flags)
 
-static const command *const commands[] = {&load_command,      &inspect_command, &verify_command,
-                                          &convert_command,   &doctor_command,  &bench_io_command,
-                                          &bench_load_command};
+static const command *const commands[] = {
+    &load_command,   &inspect_command,  &verify_command,     &convert_command,
+    &doctor_command, &bench_io_command, &bench_load_command, &bench_heap_command};
 #define COMMAND_COUNT (sizeof commands / sizeof(command *))
 
 static const char model_help[] =
@@ -198,8 +203,8 @@ static int dispatch(arguments *given, int argc, char **argv, const char **tensor
         }
     }
     return fail(given, EXIT_USAGE,
-                "\"%s\" is not a command; choose load, inspect, verify, convert, doctor, bench io "
-                "or bench load",
+                "\"%s\" is not a command; choose load, inspect, verify, convert, doctor, bench io, "
+                "bench load or bench heap",
                 name);
 }
 

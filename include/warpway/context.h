@@ -50,6 +50,9 @@ typedef struct ww_setting {
 /* Returns NULL past the last setting. */
 WW_API const ww_setting *ww_setting_at(size_t index);
 
+/* The GPUs that this process sees; 0 with no driver. It starts CUDA, but creates no context. */
+WW_API int ww_cuda_device_count(void);
+
 /* A GPU context uses the device's primary CUDA context, as the CUDA runtime does, and leaves the
  * calling thread's current one as it was. Threads and staging memory are set up on first need.
  * In a forked child the parent's contexts answer WW_ERR_FORKED. */

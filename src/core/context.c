@@ -116,6 +116,11 @@ void ww_context_trim(ww_context *context) {
     }
 }
 
+int ww_cuda_device_count(void) {
+    int count = 0;
+    return ww_gpu_count(&count) == WW_OK ? count : 0;
+}
+
 const char *ww_context_device(const ww_context *context) {
     return context->device;
 }

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -29,6 +30,16 @@ def folder():
     parent = os.environ.get("WARPWAY_TEST_DIR", "/var/tmp")
     with tempfile.TemporaryDirectory(prefix="warpway-test-", dir=parent) as name:
         yield Path(name)
+
+
+@pytest.fixture
+def mpirun():
+    """The start of a command line that runs `count` processes."""
+    if not shutil.which("mpirun"):
+        pytest.skip("no mpirun")
+    flags = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+    flags += ["--mca", "oob_tcp_if_include", "lo", "--mca", "odls_base_sigkill_timeout", "0"]
+    return lambda count: ["mpirun", *flags, "-n", str(count)]
 
 
 class Command:
