@@ -129,7 +129,7 @@ static void run_pe(void *shared, unsigned pe) {
         job->exit_status = exit_status;
     }
     if (self.rig.heap) {
-        ww_heap_leave(self.rig.heap);
+        ww_heap_depart(self.rig.heap);
         ww_heap_synchronize(self.rig.heap, self.rig.stream);
     }
     ww_heap_destroy(self.rig.heap);

@@ -7,9 +7,13 @@
 
 #include <warpway/warpway.h>
 
+extern PyMethodDef dlpack_functions[];
 extern PyMethodDef file_functions[];
+extern PyMethodDef heap_functions[];
+extern PyMethodDef heap_io_functions[];
 extern PyMethodDef load_functions[];
 extern PyMethodDef save_functions[];
+extern PyMethodDef team_functions[];
 
 /* Both set the exception for this thread's last failure, and return NULL. */
 PyObject *raise_error(ww_status status);
@@ -18,6 +22,7 @@ PyObject *raise_write_error(ww_status status);
 /* Converters for "O&". */
 int to_context(PyObject *handle, void **context);
 int to_report(PyObject *handle, void **report);
+int to_dtype(PyObject *name, ww_dtype *dtype);
 
 /* Around a call that takes these options, which Ctrl-C then cancels. If it has, regain_gil returns
  * false and the exception is set. */

@@ -43,14 +43,10 @@ static void *allocate(Py_ssize_t count, size_t size) {
 }
 
 static bool describe_tensor(ww_save_tensor *tensor, PyObject *fields) {
-    const char *dtype = NULL;
     PyObject *dimensions = NULL;
-    if (!PyArg_ParseTuple(fields, "O&sO!", to_string, &tensor->name, &dtype, &PyTuple_Type,
-                          &dimensions)) {
+    if (!PyArg_ParseTuple(fields, "O&O&O!", to_string, &tensor->name, to_dtype, &tensor->dtype,
+                          &PyTuple_Type, &dimensions)) {
         return false;
-    }
-    while (ww_dtype_name(tensor->dtype) && strcmp(ww_dtype_name(tensor->dtype), dtype) != 0) {
-        tensor->dtype++;
     }
     tensor->rank = (uint32_t)PyTuple_Size(dimensions);
     uint64_t *shape = allocate(tensor->rank, sizeof *shape);

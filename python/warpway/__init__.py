@@ -5,25 +5,33 @@ from types import ModuleType
 
 from . import _native
 from ._file import File
+from ._heap import Heap, PathCount
+from ._job import Meeting
 from ._load import iter_tensors, load
 from ._load_into import KeyMismatch, load_into
 from ._pipeline import Chunk, Pipeline
 from ._report import Note, Report, last_report
 from ._safe_open import safe_open
 from ._save import PendingSave, save, save_async
+from ._team import Team
 from ._transfer import trim
-from .errors import ChecksumError, WarpwayError
+from .errors import ChecksumError, PeerError, WarpwayError
 
 __version__ = _native.VERSION
 __all__ = [
     "ChecksumError",
     "Chunk",
     "File",
+    "Heap",
     "KeyMismatch",
+    "Meeting",
     "Note",
+    "PathCount",
+    "PeerError",
     "PendingSave",
     "Pipeline",
     "Report",
+    "Team",
     "WarpwayError",
     "iter_tensors",
     "last_report",

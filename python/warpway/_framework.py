@@ -89,6 +89,21 @@ class Framework(ABC):
         """Copies into a tensor of any strides."""
         target[...] = source
 
+    def element(self, dtype: Any) -> tuple[Any, int]:
+        """A caller's dtype as the framework spells it, and its size."""
+        raise NotImplementedError
+
+    def borrow(self, owner: object, address: int, size: int) -> Any:
+        """A vector of bytes over that memory, which keeps `owner` alive, as do its views."""
+        raise NotImplementedError
+
+    def restride(self, vector: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        """A view of the vector, with strides in bytes."""
+        raise NotImplementedError
+
+    def wait_for_device(self) -> None:  # noqa: B027
+        """Returns when no work is left on any stream."""
+
     def mark_written(self, tensor: Any) -> None:  # noqa: B027
         """Tells the framework that a tensor's memory has been overwritten."""
 

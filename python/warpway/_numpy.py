@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
+from numbers import Number
+from types import SimpleNamespace
 from typing import Any
 
 import ml_dtypes
@@ -26,6 +29,17 @@ def dtype_code(name: str, dtype: Any) -> str:
     if dtype not in _CODES:
         raise bad_dtype(name, dtype)
     return _CODES[dtype]
+
+
+def number_to_bits(name: str, value: Any, code: str) -> int:
+    with contextlib.suppress(TypeError, KeyError):
+        if isinstance(value, Number | np.number | np.bool_):
+            return int.from_bytes(np.array(value, _DTYPES[code]).tobytes(), "little")
+    raise InvalidArgumentError(f"{name} is {value!r}, which is no number that {code} can hold")
+
+
+def number_from_bits(bits: int, code: str) -> Any:
+    return np.frombuffer(bits.to_bytes(8, "little"), _DTYPES.get(code, np.uint8))[0].item()
 
 
 def _native_order(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -62,6 +76,19 @@ class NumPy(Framework):
     def empty(self, entries: Sequence[Entry]) -> tuple[list[Any], list[int]]:
         arrays = [np.empty(shape, dtype) for dtype, shape in map(numpy_layout, entries)]
         return arrays, [array.ctypes.data for array in arrays]
+
+    def element(self, dtype: Any) -> tuple[Any, int]:
+        with contextlib.suppress(TypeError):
+            if (found := np.dtype(dtype)) in _CODES:
+                return found, found.itemsize
+        raise InvalidArgumentError(f"{dtype!r} is not a NumPy dtype that Warpway knows")
+
+    def borrow(self, owner: object, address: int, size: int) -> Any:
+        interface = {"version": 3, "typestr": "|u1", "shape": (size,), "data": (address, False)}
+        return np.asarray(SimpleNamespace(owner=owner, __array_interface__=interface))
+
+    def restride(self, vector: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        return np.ndarray(shape, vector.dtype, vector.view(np.uint8), strides=strides)
 
     def select(self, tensor: Any, indices: tuple[Any, ...]) -> Any:
         part = np.asarray(tensor[indices])

@@ -149,6 +149,23 @@ class Torch(Framework):
         with torch.inference_mode(target.is_inference()), torch.no_grad():
             target.copy_(source)
 
+    def element(self, dtype: Any) -> tuple[Any, int]:
+        found = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
+        if not isinstance(found, torch.dtype) or found not in _CODES:
+            raise InvalidArgumentError(f"{dtype!r} is not a PyTorch dtype that Warpway knows")
+        return found, found.itemsize
+
+    def borrow(self, owner: object, address: int, size: int) -> Any:
+        gpu = self._device.index if self._on_gpu else -1
+        return torch.utils.dlpack.from_dlpack(_native.lend(owner, address, size, gpu))
+
+    def restride(self, vector: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        return vector.as_strided(shape, [stride // vector.itemsize for stride in strides])
+
+    def wait_for_device(self) -> None:
+        if self._on_gpu:
+            torch.cuda.synchronize(self._device)
+
     def mark_written(self, tensor: Any) -> None:
         # So that autograd refuses a backward pass that saved the old values.
         if not tensor.is_inference():

@@ -75,6 +75,10 @@ class ForkedError(WarpwayError, RuntimeError):
     """CUDA belongs to the parent process."""
 
 
+class PeerError(WarpwayError, RuntimeError):
+    """Another member of the job died, left or failed."""
+
+
 _BY_STATUS: dict[int, type[WarpwayError]] = {
     1: InvalidArgumentError,
     2: NotFoundError,
@@ -87,6 +91,7 @@ _BY_STATUS: dict[int, type[WarpwayError]] = {
     9: DeadlineError,
     11: ForkedError,
     12: ChecksumError,
+    14: PeerError,
 }
 
 

@@ -1,0 +1,248 @@
+import contextlib
+import gc
+import os
+import re
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import heap_scenarios
+import numpy as np
+import pytest
+import torch
+import warpway
+from warpway.errors import DeadlineError, InvalidArgumentError, OutOfMemoryError
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "heap.py"
+
+
+def on_threads(count, work, device="cpu", framework="torch", timeout=30):
+    meeting = warpway.Meeting(count)
+    streams = [torch.cuda.Stream(device) for _ in range(count * (device != "cpu"))]
+
+    def pe(number):
+        with (
+            torch.cuda.stream(streams[number]) if streams else contextlib.nullcontext(),
+            warpway.Heap(
+                "2M", device, framework, meeting=meeting, pe=number, timeout=timeout
+            ) as heap,
+        ):
+            return work(heap)
+
+    with ThreadPoolExecutor(count) as pool:
+        futures = [pool.submit(pe, number) for number in range(count)]
+    # The others' PeerError only follows from the first failure.
+    futures.sort(key=lambda future: isinstance(future.exception(), warpway.PeerError))
+    return [future.result() for future in futures]
+
+
+def launch(*command):
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=180)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_threads_with_torch(device):
+    on_threads(3, heap_scenarios.run_all, device)
+
+
+def test_threads_with_numpy():
+    on_threads(4, heap_scenarios.run_all, framework="numpy")
+
+
+def test_torchrun(device):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    torchrun += [
+        "--rdzv-backend",
+        "c10d",
+        "--rdzv-endpoint",
+        "127.0.0.1:0",
+        "--local-addr",
+        "127.0.0.1",
+    ]
+    output = launch(*torchrun, heap_scenarios.__file__, "torch", device.split(":")[0])
+    assert "no word from PE 1 within 0.1 s" in output
+    assert re.search(rf"0 of 2 on {device}: .*PE 1.* left", output)
+
+
+def test_mpirun(device, mpirun):
+    framework = "numpy" if device == "cpu" else "torch"
+    output = launch(*mpirun(3), sys.executable, heap_scenarios.__file__, framework, device)
+    assert len(re.findall(rf"[02] of 3 on {device}: .*PE 1.* left", output)) == 2
+
+
+BESIDE_MPI = """
+import ctypes, warpway
+def count():
+    with warpway.Heap("2M", "cpu", "numpy") as heap:
+        ones = heap.zeros(1, "int32")
+        ones += 1
+        heap.world.all_reduce(ones)
+        return int(ones[0])
+mpi = ctypes.CDLL("libmpi.so.40", ctypes.RTLD_GLOBAL)
+assert [count(), mpi.MPI_Init(None, None), count(), mpi.MPI_Finalize(), count()] == [2, 0, 2, 0, 2]
+"""
+
+
+def test_heaps_before_during_and_after_mpi(mpirun):
+    if "(Open MPI) 4." not in launch("mpirun", "--version"):
+        pytest.skip("only Open MPI 4's MPI_Init can follow another user of PMIx")
+    launch(*mpirun(2), "--mca", "btl", "self,vader", sys.executable, "-c", BESIDE_MPI)
+
+
+def test_the_example(mpirun):
+    lines = sorted(launch(*mpirun(2), sys.executable, EXAMPLE).splitlines())
+    assert [line.split(" got ")[1] for line in lines] == ["2; the sum is 3", "1; the sum is 3"]
+
+
+def test_the_callers_all_gather():
+    parts, turn = [b""] * 2, threading.Barrier(2, timeout=30)
+
+    def pe(number):
+        def all_gather(mine):
+            parts[number] = mine
+            turn.wait()
+            gathered = list(parts)
+            turn.wait()
+            return gathered
+
+        with warpway.Heap("2M", "cpu", all_gather=all_gather, pe=number, pe_count=2) as heap:
+            heap_scenarios.collectives(heap)
+            heap.world.barrier()
+            return heap.pe
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(pe, range(2))) == [0, 1]
+    with pytest.raises(ZeroDivisionError):
+        warpway.Heap("2M", "cpu", all_gather=lambda mine: 1 / 0, pe=0, pe_count=2)
+    with pytest.raises(InvalidArgumentError, match="from each of 2 PEs"):
+        warpway.Heap("2M", "cpu", all_gather=lambda mine: [mine * 2], pe=0, pe_count=2)
+
+
+def test_late_absent_and_mismatched_peers():
+    with pytest.raises(DeadlineError, match="PE 1"):
+        warpway.Heap("2M", "cpu", meeting=warpway.Meeting(2), pe=0, timeout=0.05)
+
+    def mismatch(heap):
+        with pytest.raises(InvalidArgumentError, match="PE"):
+            heap.zeros(100 + heap.pe)
+        return heap.zeros(100).shape
+
+    assert on_threads(2, mismatch) == [(100,), (100,)]
+
+    with warpway.Heap("2M", "cpu", timeout=0.05) as heap:
+        with pytest.raises(DeadlineError):
+            heap.wait(heap.zeros(1, "int32"), "==", 1)
+        with pytest.raises(DeadlineError):
+            heap.close()
+
+
+@pytest.mark.parametrize("framework", ["torch", "numpy"])
+def test_tensors_outlive_their_heap_and_then_release_it(framework):
+    def mapped():
+        gc.collect()
+        return Path("/proc/self/maps").read_text().count("memfd:")
+
+    def work(heap):
+        mine, freed = heap.zeros(1000, "int32"), heap.zeros(8)
+        mine += heap.pe + 1
+        heap.free(freed)
+        return heap.peer(mine, 1 - heap.pe)[500:], freed
+
+    at_first = mapped()
+    kept = on_threads(2, work, framework=framework)
+    assert mapped() > at_first
+    assert [(int(view.sum()), int(freed.sum())) for view, freed in kept] == [(1000, 0), (500, 0)]
+    del kept
+    assert mapped() == at_first
+
+
+def test_closing_is_seen_while_tensors_live_on():
+    def work(heap):
+        never = heap.zeros(1, "int64")
+        if heap.pe == 0:
+            with pytest.raises(warpway.PeerError, match=r"PE 1.* left"):
+                heap.wait(never, "==", 1, 1)
+            with contextlib.suppress(warpway.PeerError):
+                heap.close()
+        return never
+
+    on_threads(2, work)
+
+
+def test_autograd_notices_a_get():
+    with warpway.Heap("2M", "cpu") as heap:
+        saved = torch.ones(4)
+        loss = (torch.ones(4, requires_grad=True) * saved).sum()
+        heap.get(saved, heap.zeros(4), 0)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+
+
+def test_wrong_arguments_change_nothing(device):
+    with warpway.Heap("2M", device) as heap:
+        grid, flag, freed = heap.zeros((4, 6)), heap.zeros(2, torch.int64), heap.zeros(4)
+        heap.free(freed)
+        ones = torch.ones(4, 6, device=device)
+        world = heap.world
+        for words, call in [
+            ("is float32 but source is float64", lambda: heap.put(grid, ones.double(), 0)),
+            (r"shape \(4, 6\) but source has \(2, 6\)", lambda: heap.put(grid, ones[:2], 0)),
+            ("neither contiguous nor", lambda: heap.put(grid.T, ones.T, 0)),
+            ("neither contiguous nor", lambda: heap.put(grid, ones[0].expand(4, 6), 0)),
+            ("meta device", lambda: heap.put(grid, ones.to("meta"), 0)),
+            ("is a list", lambda: heap.put(grid, [1], 0)),
+            ("destination is not symmetric", lambda: heap.put(ones, grid, 0)),
+            ("has been freed", lambda: heap.get(ones[0, :4], freed, 0)),
+            ("only once", lambda: heap.free(freed)),
+            ("very tensor", lambda: heap.free(grid[0])),
+            ("pe must be .* from 0 to 0", lambda: heap.put(grid, ones, 1)),
+            ("one element", lambda: heap.signal(flag, 1, 0)),
+            ("integer of 64 bits", lambda: heap.put_signal(grid, ones, grid[0, 0], 1, 0)),
+            (r"a\[i : i \+ 1\]", lambda: heap.signal(np.int64(0), 1, 0)),
+            ("value must be", lambda: heap.put_value(flag[0], 1 << 63, 0)),
+            ("no number", lambda: heap.put_value(grid[0, 0], "1", 0)),
+            ("one of ==", lambda: heap.wait(flag[0], "=", 0)),
+            ("needs `expected`", lambda: heap.atomic(flag[0], "compare_swap", 1, 0)),
+            ("one of sum, min, max", lambda: world.all_reduce(grid, op="mean")),
+            ("root must be", lambda: world.broadcast(grid, root=-1)),
+            (r"make \(6,\) or \(1, 6\)", lambda: world.all_gather(grid[:2], grid[3])),
+            ("must be contiguous", lambda: world.all_to_all(grid[:, :2], grid[:, 2:4])),
+            ("PyTorch dtype", lambda: heap.zeros(1, np.float32)),
+            ("length in shape", lambda: heap.zeros((2, -1))),
+        ]:
+            with pytest.raises(InvalidArgumentError, match=words):
+                call()
+        with pytest.raises(OutOfMemoryError):
+            heap.zeros(1 << 30)
+        assert not grid.any()
+        assert not flag.any()
+    for call in (world.barrier, lambda: heap.zeros(1), lambda: heap.put(grid, ones, 0)):
+        with pytest.raises(InvalidArgumentError, match="closed"):
+            call()
+
+
+@pytest.mark.gpu
+def test_operations_follow_the_current_stream(gpu):
+    with warpway.Heap("8M", gpu) as heap, torch.cuda.stream(torch.cuda.Stream()):
+        inbox, source = heap.zeros(1 << 20), torch.zeros(1 << 20, device=gpu)
+        source.fill_(1)
+        torch.cuda._sleep(100_000_000)
+        source.fill_(2)
+        heap.put(inbox, source, 0)
+        assert heap.get_value(inbox[-1], 0) == 2
+        with pytest.raises(InvalidArgumentError, match="is on cpu, but the heap is on cuda:0"):
+            heap.put(inbox, source.cpu(), 0)
+    assert inbox.sum().item() == 2 << 20
+
+    def on_default_stream(heap):
+        with (
+            torch.cuda.stream(torch.cuda.default_stream()),
+            pytest.raises(InvalidArgumentError, match="default stream"),
+        ):
+            heap.world.barrier()
+
+    on_threads(2, on_default_stream, gpu)
