@@ -32,10 +32,10 @@ typedef struct member {
 static ww_status open_device(ww_context **context, const bench *self, int local_number) {
     ww_context_options options = WW_OPTIONS(ww_context_options);
     options.heap_size = heap_rig_room(self->largest);
-    options.device = self->given->device ? self->given->device : getenv("WARPWAY_DEVICE");
-    bool open = !options.device || !*options.device || strcmp(options.device, "auto") == 0 ||
-                strcmp(options.device, "cuda") == 0;
-    int gpus = open ? ww_cuda_device_count() : 0;
+    options.device = self->given->device;
+    const char *asked = options.device ? options.device : getenv("WARPWAY_DEVICE");
+    bool any_gpu = !asked || !*asked || strcmp(asked, "auto") == 0 || strcmp(asked, "cuda") == 0;
+    int gpus = any_gpu ? ww_cuda_device_count() : 0;
     char name[24];
     if (gpus > 1) {
         snprintf(name, sizeof name, "cuda:%d", local_number % gpus);
@@ -166,6 +166,9 @@ static int run_alone(bench *job) {
     if (job->given->processes) {
         job->exit_status = run_processes(job, count);
     } else {
+        /* Streams that share a hardware queue can hold each other up, and by default there are 8.
+         */
+        setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
         parallel_run(count, run_pe, job);
     }
     ww_meeting_destroy(job->meeting);

@@ -8,6 +8,9 @@ from pathlib import Path
 import pytest
 import torch
 
+# Before CUDA starts: PEs that are threads must not share a hardware queue.
+os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+
 ROOT = Path(__file__).parents[2]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
