@@ -97,7 +97,7 @@ static const char *const obstacles[16] = {
     [WWI_ONE_THREAD] = "it needs a warp or a block",
     [WWI_UNALIGNED] = "an address is not aligned to 16 bytes",
     [WWI_ODD_SIZE] = "the size is not a multiple of 16",
-    [WWI_TOO_SMALL] = "it would be slower at this size",
+    [WWI_TOO_SMALL] = "it would be slower with this size or donation",
     [WWI_NO_SUCH_FORM] = "it has no such operation",
     [WWI_MAPPED_WINS] = "a mapped pointer wins",
 };

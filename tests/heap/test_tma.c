@@ -49,8 +49,11 @@ static const trial trials[] = {
 static bool takes_tma(const trial *t) {
     bool has_room = t->where == IN_SHARED ? me.actor.donation > 0
                                           : me.actor.donation > gpu_donations().in_place;
-    return gpu_has_tma() && has_room &&
-           (policy)me.test->variant >= t->by_scope[me.actor.way - BY_THREAD];
+    policy weakest = t->by_scope[me.actor.way - BY_THREAD];
+    if (weakest == ENABLE && t->where != IN_SHARED && me.actor.donation < gpu_donations().minimum) {
+        weakest = FORCE;
+    }
+    return gpu_has_tma() && has_room && (policy)me.test->variant >= weakest;
 }
 
 typedef struct tally {

@@ -21,6 +21,7 @@ WWI_FN void wwi_add_machine_facts(wwi_facts *facts, const ww_pe *pe, const void 
     facts->sm = WWI_SM;
     facts->cuda = WWI_CFT_CUDA;
     facts->donated = pe->smem != nullptr;
+    facts->threads = wwi_width(facts->scope);
     facts->staging = wwi_staging_of(pe, facts->scope).size;
     if (local) {
         facts->local_is_shared = __isShared(local);

@@ -14,6 +14,7 @@ typedef struct wwi_facts {
     bool mapped;           /* the peer; in a collective, the team by NVLS */
     bool fabric;           /* the peer has a logical endpoint; the team, a multicast one */
     bool donated;          /* the block has given shared memory */
+    unsigned threads;      /* in the group */
     uint32_t staging;      /* how much of that this group can stage through */
     bool local_is_shared;  /* the local operand is in shared memory */
     uint64_t address_bits; /* the remote offset, a local address and the pitches, or-ed together */
@@ -127,10 +128,17 @@ WWI_PURE wwi_obstacle wwi_cft_obstacle(const wwi_facts *facts) {
     return !obstacle && mapped_wins ? WWI_MAPPED_WINS : obstacle;
 }
 
-/* Below these, the group's own loads and stores finish sooner. */
+/* TMA takes a microsecond longer to start than a group's own loads and stores, and they have 64
+ * bytes in flight for each thread, of which 512 fill an SM's port. */
 #define WWI_TMA_LEAST_ROW 1024
-#define WWI_TMA_LEAST_FOR_WARP 4096
-#define WWI_TMA_LEAST_FOR_BLOCK 65536
+#define WWI_TMA_LEAST_FOR_THREAD 256
+
+WWI_PURE bool wwi_tma_gains(const wwi_facts *facts) {
+    uint64_t threads = wwi_least(facts->threads, 512);
+    return facts->size >= WWI_TMA_LEAST_ROW &&
+           facts->size * facts->rows >= threads * WWI_TMA_LEAST_FOR_THREAD &&
+           facts->staging >= threads * 128;
+}
 
 WWI_PURE wwi_obstacle wwi_tma_obstacle(const wwi_facts *facts) {
     if (facts->op != WWI_PUT && facts->op != WWI_GET) {
@@ -161,9 +169,8 @@ WWI_PURE wwi_obstacle wwi_tma_obstacle(const wwi_facts *facts) {
     if (facts->staging < 512) {
         return WWI_NO_ROOM;
     }
-    uint64_t least = facts->scope == WW_WARP ? WWI_TMA_LEAST_FOR_WARP : WWI_TMA_LEAST_FOR_BLOCK;
-    bool small = facts->size < WWI_TMA_LEAST_ROW || facts->size * facts->rows < least;
-    return small && !(facts->flags & WWI_TMA_FORCED) ? WWI_TOO_SMALL : WWI_NO_OBSTACLE;
+    return wwi_tma_gains(facts) || (facts->flags & WWI_TMA_FORCED) ? WWI_NO_OBSTACLE
+                                                                   : WWI_TOO_SMALL;
 }
 
 WWI_PURE wwi_obstacle wwi_nvls_obstacle(const wwi_facts *facts) {
