@@ -14,6 +14,7 @@
 #include <warpway/detail/machine.cuh>
 
 #include <warpway/detail/collectives.h>
+#include <warpway/detail/sum.cuh>
 
 #define WW_DEVICE static __device__ __forceinline__
 

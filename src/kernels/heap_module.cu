@@ -1,5 +1,5 @@
 /* The kernels behind the host's calls on a GPU heap. They report through the heap's health. */
-#include <warpway/detail/machine.cuh>
+#include <warpway/device.cuh>
 
 #include "kernels/heap_run.h"
 

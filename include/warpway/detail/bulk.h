@@ -70,6 +70,11 @@ WWI_FN void wwi_reduce_part(const wwi_turn *turn, char *destination, const char 
     }
 }
 
+/* The same for one aligned row that every member takes, and with the same bits. Each machine has
+ * its own, which may decline. */
+WWI_FN bool wwi_reduce_quickly(const wwi_turn *turn, char *destination, const char *source,
+                               uint64_t size, bool share);
+
 /* With `reduce`, the sum of the members' sources takes the place of this PE's. */
 WWI_FN ww_status wwi_multicast(const wwi_turn *turn, wwi_route route, char *destination,
                                const char *source, ww_tile tile, bool reduce, bool share) {
@@ -121,18 +126,11 @@ WWI_FN ww_status wwi_reduce_directly(const wwi_turn *turn, wwi_route route) {
                    ? WW_OK
                    : wwi_multicast(turn, route, destination, source, tile, true, share);
     }
-#ifdef __CUDACC__
-    if (job->reduction == WW_SUM && tile.rows == 1 && turn->head.stride && job->root == WW_ALL_RANKS &&
-        ((uintptr_t)destination | (uintptr_t)source | tile.row_size) % 16 == 0) {
-        int64_t step = turn->head.stride * (int64_t)turn->pe->stride;
-        int64_t back = turn->head.rank * step;
-        wwi_spread to = {destination - (share ? back : 0), step, share ? turn->head.size : 1};
-        if (wwi_sum(turn->scope, to, {(char *)source - back, step, turn->head.size}, tile.row_size, job->dtype)) {
-            return WW_OK;
-        }
+    bool plain = tile.rows == 1 && job->root == WW_ALL_RANKS &&
+                 ((uintptr_t)destination | (uintptr_t)source | tile.row_size) % 16 == 0;
+    if (!plain || !wwi_reduce_quickly(turn, destination, source, tile.row_size, share)) {
+        wwi_reduce_part(turn, destination, source, tile, false, share);
     }
-#endif
-    wwi_reduce_part(turn, destination, source, tile, false, share);
     return WW_OK;
 }
 

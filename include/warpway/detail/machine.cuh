@@ -7,7 +7,6 @@
 #include <warpway/detail/copy.cuh>
 #include <warpway/detail/fault.h>
 #include <warpway/detail/route.h>
-#include <warpway/detail/sum.cuh>
 #include <warpway/detail/tma.cuh>
 
 #include <warpway/detail/cft.cuh>
