@@ -100,6 +100,7 @@ static const char *const obstacles[16] = {
     [WWI_TOO_SMALL] = "it would be slower with this size or donation",
     [WWI_NO_SUCH_FORM] = "it has no such operation",
     [WWI_MAPPED_WINS] = "a mapped pointer wins",
+    [WWI_PART_OF_A_WARP] = "it needs a whole warp",
 };
 
 /* A path that is off for the whole job has had its line already. */

@@ -14,6 +14,7 @@
 #define WWI_HAS_CFT 0
 #define WWI_HAS_NVLS 0
 #define WWI_UNROLL _Pragma("GCC unroll 4")
+#define wwi_cft_acquire(pe) ((void)(pe))
 #define WWI_ROLLED
 #define WWI_OUTLINED static inline
 #define WWI_POLLS_PER_LOOK 64

@@ -9,23 +9,12 @@
 #define ON (WWI_CFT | WWI_VMM | WWI_TMA)
 
 /* A block's put of a MiB from global memory, to a peer that only the fabric reaches. */
+// clang-format off
 #define FACTS(...)                                                                                 \
-    {.op = WWI_PUT,                                                                                \
-     .scope = WW_BLOCK,                                                                            \
-     .flags = ON,                                                                                  \
-     .sm = 100,                                                                                    \
-     .cuda = 1304,                                                                                 \
-     .fabric = true,                                                                               \
-     .donated = true,                                                                              \
-     .staging = 32768,                                                                             \
-     .address_bits = 4096,                                                                         \
-     .size = MIB,                                                                                  \
-     .rows = 1,                                                                                    \
-     .dtype = WW_DTYPE_F32,                                                                        \
-     .reduction = WW_SUM,                                                                          \
-     .whole_warp = true,                                                                           \
-     .sums_halves = true,                                                                          \
-     __VA_ARGS__}
+    {.op = WWI_PUT, .scope = WW_BLOCK, .flags = ON, .sm = 100, .cuda = 1304, .fabric = true,       \
+     .donated = true, .staging = 32768, .address_bits = 4096, .size = MIB, .rows = 1,              \
+     .dtype = WW_DTYPE_F32, .reduction = WW_SUM, .whole_warp = true, __VA_ARGS__}
+// clang-format on
 
 #define ROW(obstacle, ...) {#__VA_ARGS__, obstacle, FACTS(__VA_ARGS__)}
 #define WORD(operation) .op = (operation), .scope = WW_THREAD, .size = 8
@@ -120,11 +109,9 @@ static void cft_multicasts_barriers_gathers_and_sums(void **state) {
         ROW(WWI_ODD_SIZE, .op = WWI_ALL_GATHER, .size = 24),
         ROW(WWI_NO_SUCH_FORM, .op = WWI_ALL_TO_ALL),
         ROW(WWI_NO_OBSTACLE, .op = WWI_REDUCE),
-        ROW(WWI_NO_OBSTACLE, .op = WWI_REDUCE_SCATTER, .dtype = WW_DTYPE_F16),
-        ROW(WWI_NO_OBSTACLE, .op = WWI_REDUCE, .dtype = WW_DTYPE_BF16),
-        ROW(WWI_NO_OBSTACLE, .op = WWI_REDUCE, .sums_halves = false),
-        ROW(WWI_NO_SUCH_FORM, .op = WWI_REDUCE, .dtype = WW_DTYPE_F16, .sums_halves = false),
-        ROW(WWI_NO_SUCH_FORM, .op = WWI_REDUCE, .dtype = WW_DTYPE_BF16, .sums_halves = false),
+        ROW(WWI_NO_OBSTACLE, .op = WWI_REDUCE_SCATTER),
+        ROW(WWI_NO_SUCH_FORM, .op = WWI_REDUCE, .dtype = WW_DTYPE_F16),
+        ROW(WWI_NO_SUCH_FORM, .op = WWI_REDUCE, .dtype = WW_DTYPE_BF16),
         ROW(WWI_NO_SUCH_FORM, .op = WWI_REDUCE, .dtype = WW_DTYPE_F64),
         ROW(WWI_NO_SUCH_FORM, .op = WWI_REDUCE, .dtype = WW_DTYPE_I32),
         ROW(WWI_NO_SUCH_FORM, .op = WWI_REDUCE, .reduction = WW_MAX),
@@ -179,7 +166,7 @@ static void nvls_takes_aligned_copies_and_float_sums(void **state) {
         ROW(WWI_ODD_SIZE, TEAM(WWI_ALL_GATHER), .size = 24),
         ROW(WWI_NO_SUCH_FORM, TEAM(WWI_ALL_TO_ALL)),
         ROW(WWI_NO_OBSTACLE, TEAM(WWI_REDUCE), .whole_warp = false),
-        ROW(WWI_NO_OBSTACLE, TEAM(WWI_REDUCE), .dtype = WW_DTYPE_F16, .sums_halves = false),
+        ROW(WWI_NO_OBSTACLE, TEAM(WWI_REDUCE), .dtype = WW_DTYPE_F16),
         ROW(WWI_NO_OBSTACLE, TEAM(WWI_REDUCE_SCATTER), .dtype = WW_DTYPE_BF16),
         ROW(WWI_NO_SUCH_FORM, TEAM(WWI_REDUCE), .dtype = WW_DTYPE_U32),
         ROW(WWI_NO_SUCH_FORM, TEAM(WWI_REDUCE_SCATTER), .reduction = WW_MIN),

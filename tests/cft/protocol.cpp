@@ -2,6 +2,8 @@
  * counts and phases of mbarriers, locking and errors; it says nothing about real hardware. */
 #include "fake_block.h"
 
+#include <warpway/detail/fault.h>
+
 /* NOLINTBEGIN(bugprone-reserved-identifier): what nvcc would define. */
 #define __CUDACC_VER_MAJOR__ 13
 #define __CUDACC_VER_MINOR__ 4
@@ -11,7 +13,7 @@
 
 #include <set>
 
-enum {
+enum : uint8_t {
     PEER,
     TEAM,
     FAILING,
@@ -22,6 +24,7 @@ enum {
     IN_PLACE_AT = 32768
 };
 
+static wwi_health health;
 static wwi_state state;
 static ww_pe pe;
 static std::vector<char> local;
@@ -34,15 +37,16 @@ static std::vector<char> &remote(uint32_t endpoint, size_t copy = 0) {
 static std::vector<char> pattern(size_t size, unsigned seed) {
     std::vector<char> bytes(size);
     for (size_t i = 0; i < size / 4; i++) {
-        ((float *)bytes.data())[i] = (float)((i * 2654435761u + seed * 40503) % 1000003);
+        ((float *)bytes.data())[i] = (float)((i * 2654435761u + seed * 40503ul) % 1000003);
     }
     return bytes;
 }
 
 static void reset() {
     state.timeout_ns = 60000000000;
-    pe = {0, 4, (char *)&state, 0, nullptr, 0, 0, 0, fake_shared + 16};
-    fake_failure = 0;
+    pe = {0, 4, (char *)&state, 0, nullptr, 0, WWI_CFT, 0, fake_shared + 16};
+    state.health = &health;
+    health.failure = 0;
     fake_barriers.clear();
     fake_endpoints = {{{pattern(SIZE, 1)}, false, false},
                       {{pattern(SIZE, 2), pattern(SIZE, 3), pattern(SIZE, 4)}, false, false},
@@ -58,8 +62,8 @@ template <typename Body> static void run(Body body) {
         wwi_converge(WW_BLOCK);
         body();
         wwi_converge(WW_BLOCK);
-        ww_status status = wwi_cft_stop(&pe);
-        REQUIRE(status == WW_OK || fake_failure != 0);
+        REQUIRE(wwi_cft_drain(&pe, WW_BLOCK) == WW_OK || wwi_failure(&pe) != WW_OK);
+        wwi_cft_stop(&pe);
     });
     REQUIRE(fake_barriers.empty() || wwi_failure(&pe) == WW_ERR_TIMEOUT);
 }
@@ -115,7 +119,7 @@ static void fetch_lands_whole(ww_scope scope, uint32_t endpoint, bool in_place, 
             return;
         }
         REQUIRE((endpoint == TEAM
-                     ? wwi_cft_reduce(&pe, scope, TEAM, destination, 48, tile, WW_DTYPE_F32)
+                     ? wwi_cft_reduce(&pe, scope, TEAM, destination, 48, tile)
                      : wwi_cft_get(&pe, scope, PEER, 1, destination, 48, tile)) == WW_OK);
         wwi_converge(scope);
         REQUIRE(wwi_rank(scope) != 2 || memcmp(destination, wanted.data(), wanted.size()) == 0);
@@ -247,7 +251,7 @@ static void every_thread_hears_of_a_fault(uint32_t endpoint, wwi_fault fault, ww
                 wwi_converge(WW_BLOCK);
             }
         });
-        REQUIRE(fake_failure == wwi_fault_word(fault, op, 0, 3));
+        REQUIRE(health.failure == wwi_fault_word(fault, op, 0, 3));
     }
 }
 

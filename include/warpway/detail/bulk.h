@@ -85,8 +85,7 @@ WWI_FN ww_status wwi_multicast(const wwi_turn *turn, wwi_route route, char *dest
     if (route.path == WW_HEAP_CFT_MULTICAST) {
         uint32_t endpoint = turn->head.multicast_endpoint;
         if (reduce) {
-            WWI_TRY(wwi_cft_reduce(turn->pe, turn->scope, endpoint, destination, from, tile,
-                                   turn->job->dtype));
+            WWI_TRY(wwi_cft_reduce(turn->pe, turn->scope, endpoint, destination, from, tile));
             wwi_converge(turn->scope);
             source = destination;
             tile.source_pitch = tile.destination_pitch;

@@ -20,13 +20,6 @@
 #define WWI_HAS_CFT 0
 #endif
 
-/* Sums of F16 and BF16 in F32 exist for sm_100f and sm_100a, but not for plain sm_100. */
-#if WWI_HAS_CFT && defined(__CUDA_ARCH_FAMILY_SPECIFIC__)
-#define WWI_CFT_SUMS_HALVES 1
-#else
-#define WWI_CFT_SUMS_HALVES 0
-#endif
-
 #if WWI_HAS_CFT
 
 #include <warpway/detail/cft_ptx.cuh>
@@ -99,10 +92,11 @@ WWI_FN bool wwi_cft_settle(const ww_pe *pe, wwi_cft_tracker *tracker, wwi_op op)
     }
     uint32_t barrier = wwi_shared_address(&tracker->barrier);
     uint64_t phase = wwi_fabric_arrive(barrier);
-    uint64_t start = wwi_clock_ns();
+    wwi_patience patience = {};
     wwi_fabric_outcome outcome;
     while ((outcome = wwi_fabric_poll(barrier, phase)) == WWI_FABRIC_PENDING) {
-        if (wwi_clock_ns() - start > wwi_state_of(pe)->timeout_ns) {
+        wwi_idle(pe, &patience, op, tracker->peer);
+        if (patience.waited > wwi_state_of(pe)->timeout_ns) {
             tracker->stuck = 1;
             wwi_fail(pe, WWI_TIMED_OUT, op, tracker->peer);
             return false;
@@ -115,11 +109,9 @@ WWI_FN bool wwi_cft_settle(const ww_pe *pe, wwi_cft_tracker *tracker, wwi_op op)
     return outcome == WWI_FABRIC_DONE;
 }
 
-/* Converges the group, and tells all of it whether each of its threads is fine. */
+/* Converges too. */
 WWI_FN bool wwi_cft_all(ww_scope scope, bool fine) {
-    bool any_failed = wwi_any(scope, !fine);
-    wwi_converge(scope);
-    return !any_failed;
+    return !wwi_any(scope, !fine);
 }
 
 WWI_FN ww_status wwi_cft_status(const ww_pe *pe, bool fine) {
@@ -127,6 +119,7 @@ WWI_FN ww_status wwi_cft_status(const ww_pe *pe, bool fine) {
 }
 
 WWI_FN void wwi_cft_start(const ww_pe *pe) {
+    WWI_ROLLED
     for (unsigned i = wwi_rank(WW_BLOCK); i < WWI_CFT_TRACKERS; i += wwi_width(WW_BLOCK)) {
         wwi_cft_tracker *tracker = wwi_cft_tracker_at(pe, i);
         wwi_fabric_barrier_init(wwi_shared_address(&tracker->barrier));
@@ -139,25 +132,37 @@ WWI_FN void wwi_cft_start(const ww_pe *pe) {
     wwi_fabric_fence_shared();
 }
 
-/* Completion alone orders a put with nothing that follows, on either proxy; the fences do. */
+/* After a wait or a fetch, so that what follows on either proxy sees what the writer did on either.
+ */
+WWI_FN void wwi_cft_acquire(const ww_pe *pe) {
+    if (pe->flags & WWI_CFT) {
+        wwi_fabric_acquire();
+    }
+}
+
+/* Completion alone orders a put with nothing; the fences do. A block that has given no shared
+ * memory needs them too, since a peer may come for its stores by fabric. */
 WWI_FN ww_status wwi_cft_drain(const ww_pe *pe, ww_scope scope) {
-    bool fine = wwi_thread_in_block() % 32 != 0 ||
-                wwi_cft_settle(pe, &wwi_cft_channel_of(pe)->puts, WWI_QUIET);
-    fine = wwi_cft_all(scope, fine);
+    if (!(pe->flags & WWI_CFT)) {
+        return WW_OK;
+    }
+    bool owns_channel = pe->smem && wwi_thread_in_block() % 32 == 0;
+    bool fine = !owns_channel || wwi_cft_settle(pe, &wwi_cft_channel_of(pe)->puts, WWI_QUIET);
     wwi_fabric_release();
+    fine = wwi_cft_all(scope, fine);
     wwi_fabric_acquire();
     return wwi_cft_status(pe, fine);
 }
 
-WWI_FN ww_status wwi_cft_stop(const ww_pe *pe) {
-    ww_status status = wwi_cft_drain(pe, WW_BLOCK);
+/* After a drain by the block. */
+WWI_FN void wwi_cft_stop(const ww_pe *pe) {
+    WWI_ROLLED
     for (unsigned i = wwi_rank(WW_BLOCK); i < WWI_CFT_TRACKERS; i += wwi_width(WW_BLOCK)) {
         wwi_cft_tracker *tracker = wwi_cft_tracker_at(pe, i);
         if (!tracker->stuck) {
             wwi_fabric_barrier_retire(wwi_shared_address(&tracker->barrier));
         }
     }
-    return status;
 }
 
 /* Words. */
@@ -166,19 +171,15 @@ WWI_FN ww_status wwi_cft_stop(const ww_pe *pe) {
  * once the heap has failed. */
 WWI_FN int wwi_cft_lock(const ww_pe *pe, wwi_op op, int peer) {
     uint32_t *locks = wwi_cft_room_of(pe)->locks;
-    uint64_t start = wwi_clock_ns();
-    for (unsigned tries = 1;; tries++) {
-        unsigned index = (wwi_thread_in_block() + tries) % WWI_CFT_SLOTS;
+    wwi_patience patience = {};
+    for (unsigned index = wwi_thread_in_block() % WWI_CFT_SLOTS;;
+         index = (index + 1) % WWI_CFT_SLOTS) {
         if (atomicCAS_block(&locks[index], 0, 1) == 0) {
             __threadfence_block();
             return (int)index;
         }
-        __nanosleep(100);
-        if (tries % 4096 == 0 && wwi_failure(pe) != WW_OK) {
-            return -1;
-        }
-        if (wwi_clock_ns() - start > wwi_state_of(pe)->timeout_ns) {
-            wwi_fail(pe, WWI_TIMED_OUT, op, peer);
+        if (uint64_t doom = wwi_idle(pe, &patience, op, peer)) {
+            wwi_fail_with(pe, doom);
             return -1;
         }
     }
@@ -306,6 +307,7 @@ WWI_FN void wwi_cft_copy(ww_scope scope, char *to, uint64_t to_pitch, const char
             *(uint4 *)destination = *(const uint4 *)source;
             continue;
         }
+        WWI_ROLLED
         for (uint32_t byte = 0; byte < piece.size - column; byte++) {
             destination[byte] = source[byte];
         }
@@ -319,6 +321,7 @@ WWI_FN void wwi_cft_send(wwi_cft_tracker *tracker, uint32_t endpoint, bool multi
     uint32_t barrier = wwi_cft_expect(tracker, piece.rows * wwi_cft_units(piece.size), peer);
     uint32_t tail = piece.size % 16;
     uint32_t body = piece.size - tail;
+    WWI_ROLLED
     for (uint32_t row = 0; row < piece.rows; row++, offset += pitch, source += source_pitch) {
         if (body != 0) {
             wwi_fabric_put(endpoint, multicast, offset, source, body, barrier);
@@ -377,7 +380,6 @@ typedef struct wwi_cft_source {
     int peer;
     uint64_t offset;
     bool sums;
-    ww_dtype dtype;
 } wwi_cft_source;
 
 /* By the whole group. A sum is issued by all of its first warp, a get by its first thread. */
@@ -396,9 +398,10 @@ WWI_FN void wwi_cft_request(ww_scope scope, wwi_cft_tracker *tracker, wwi_cft_so
     uint32_t barrier = wwi_shared_address(&tracker->barrier);
     uint32_t to = wwi_shared_address(stage);
     uint64_t offset = source.offset + piece.row * source_pitch + piece.column;
+    WWI_ROLLED
     for (uint32_t row = 0; row < piece.rows; row++, to += pitch, offset += source_pitch) {
         if (source.sums) {
-            wwi_fabric_sum(to, source.endpoint, offset, piece.size, barrier, source.dtype);
+            wwi_fabric_sum(to, source.endpoint, offset, piece.size, barrier);
         } else {
             wwi_fabric_get(to, source.endpoint, offset, piece.size, barrier);
         }
@@ -417,47 +420,45 @@ WWI_FN ww_status wwi_cft_fetch(const ww_pe *pe, ww_scope scope, char *destinatio
     wwi_op op = source.sums ? WWI_REDUCE : WWI_GET;
     bool leads = wwi_rank(scope) == 0;
     wwi_fabric_fence_shared();
-    if (!wwi_cft_all(scope, !leads || !(trackers[0].stuck || trackers[1].stuck))) {
-        return wwi_failure(pe);
-    }
-    wwi_cft_piece piece = wwi_cft_piece_at(tile, stages.room, 0, 0);
-    wwi_cft_request(scope, &trackers[0], source, tile.source_pitch, stages.start,
-                    wwi_cft_pitch(stages, piece), piece);
-    for (unsigned half = 0; piece.rows != 0; half ^= 1) {
-        wwi_cft_piece next = wwi_cft_piece_after(tile, stages.room, piece);
-        wwi_cft_request(scope, &trackers[half ^ 1], source, tile.source_pitch,
-                        stages.start + (half ^ 1) * stages.room, wwi_cft_pitch(stages, next), next);
-        bool fine = !leads || wwi_cft_settle(pe, &trackers[half], op);
-        if (!fine) {
-            wwi_cft_settle(pe, &trackers[half ^ 1], op);
+    bool fine = wwi_cft_all(scope, !leads || !(trackers[0].stuck || trackers[1].stuck));
+    wwi_cft_piece last = {};
+    wwi_cft_piece next = wwi_cft_piece_at(tile, stages.room, 0, 0);
+    WWI_ROLLED
+    for (unsigned half = 0; fine && (last.rows != 0 || next.rows != 0); half ^= 1) {
+        wwi_cft_request(scope, &trackers[half], source, tile.source_pitch,
+                        stages.start + half * stages.room, wwi_cft_pitch(stages, next), next);
+        if (leads && !(fine = wwi_cft_settle(pe, &trackers[half ^ 1], op))) {
+            wwi_cft_settle(pe, &trackers[half], op);
         }
         wwi_fabric_fence_shared();
-        if (!wwi_cft_all(scope, fine)) {
-            return wwi_failure(pe);
-        }
-        if (!stages.in_place) {
-            wwi_cft_copy(scope, destination + piece.row * tile.destination_pitch + piece.column,
-                         tile.destination_pitch, stages.start + half * stages.room,
-                         wwi_cft_pitch(stages, piece), piece);
+        fine = wwi_cft_all(scope, fine);
+        if (fine && !stages.in_place) {
+            wwi_cft_copy(scope, destination + last.row * tile.destination_pitch + last.column,
+                         tile.destination_pitch, stages.start + (half ^ 1) * stages.room,
+                         wwi_cft_pitch(stages, last), last);
             wwi_fabric_fence_shared();
             wwi_converge(scope);
         }
-        piece = next;
+        last = next;
+        next = next.rows != 0 ? wwi_cft_piece_after(tile, stages.room, next) : next;
     }
-    return WW_OK;
+    return wwi_cft_status(pe, fine);
 }
 
 WWI_FN ww_status wwi_cft_get(const ww_pe *pe, ww_scope scope, uint32_t endpoint, int peer,
                              char *destination, uint64_t offset, ww_tile tile) {
-    return wwi_cft_fetch(pe, scope, destination, {endpoint, peer, offset, false, WW_DTYPE_U8},
-                         tile);
+    return wwi_cft_fetch(pe, scope, destination, {endpoint, peer, offset, false}, tile);
 }
 
+/* The sum of F32 over a multicast endpoint. */
 WWI_FN ww_status wwi_cft_reduce(const ww_pe *pe, ww_scope scope, uint32_t endpoint,
-                                char *local_destination, uint64_t source_offset, ww_tile tile,
-                                ww_dtype dtype) {
-    return wwi_cft_fetch(pe, scope, local_destination, {endpoint, -1, source_offset, true, dtype},
-                         tile);
+                                char *local_destination, uint64_t source_offset, ww_tile tile) {
+    return wwi_cft_fetch(pe, scope, local_destination, {endpoint, -1, source_offset, true}, tile);
+}
+
+#else
+
+WWI_FN void wwi_cft_acquire(const ww_pe *) {
 }
 
 #endif

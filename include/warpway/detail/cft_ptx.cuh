@@ -126,27 +126,14 @@ WWI_FN void wwi_fabric_get(uint32_t destination, uint32_t endpoint, uint64_t off
                  : "memory");
 }
 
-/* By all 32 threads of a warp, with the same arguments. */
+/* Of F32, by all 32 threads of a warp, with the same arguments. */
 WWI_FN void wwi_fabric_sum(uint32_t destination, uint32_t endpoint, uint64_t offset, uint32_t size,
-                           uint32_t barrier, ww_dtype dtype) {
-#define WWI_ISSUE(form)                                                                            \
-    asm volatile("fabric.try_pullred.async.multimem" WWI_BY_BYTES ".relaxed.sys.add" form          \
-                 ".sync [%0], [%1, %2], %3, [%4], 0xFFFFFFFF;" ::"r"(destination),                 \
-                 "r"(endpoint), "l"(offset), "r"(size), "r"(barrier)                               \
-                 : "memory")
-    switch (dtype) {
-#if WWI_CFT_SUMS_HALVES
-    case WW_DTYPE_F16:
-        WWI_ISSUE(".acc::f32.f16");
-        break;
-    case WW_DTYPE_BF16:
-        WWI_ISSUE(".acc::f32.bf16");
-        break;
-#endif
-    default:
-        WWI_ISSUE(".f32");
-    }
-#undef WWI_ISSUE
+                           uint32_t barrier) {
+    asm volatile(
+        "fabric.try_pullred.async.multimem" WWI_BY_BYTES
+        ".relaxed.sys.add.f32.sync [%0], [%1, %2], %3, [%4], 0xFFFFFFFF;" ::"r"(destination),
+        "r"(endpoint), "l"(offset), "r"(size), "r"(barrier)
+        : "memory");
 }
 
 #if WWI_CFT_CUDA >= 1304

@@ -163,6 +163,7 @@ WWI_FN ww_status wwi_meet(wwi_turn *turn) {
     for (int rank = (int)wwi_rank(turn->scope); rank < turn->head.size && status == WW_OK;
          rank += (int)wwi_width(turn->scope)) {
         status = wwi_hear(turn, rank, word);
+        wwi_cft_acquire(turn->pe);
     }
     return wwi_verdict(turn->pe, turn->scope, status);
 }

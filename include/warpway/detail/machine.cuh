@@ -12,16 +12,13 @@
 #include <warpway/detail/cft.cuh>
 #include <warpway/detail/multimem.cuh>
 
-#ifndef WWI_HAS_NVLS
-#define WWI_HAS_NVLS (WWI_SM >= 90)
-#endif
-
 WWI_FN void wwi_add_machine_facts(wwi_facts *facts, const ww_pe *pe, const void *local) {
     facts->sm = WWI_SM;
     facts->cuda = WWI_CFT_CUDA;
     facts->donated = pe->smem != nullptr;
     facts->threads = wwi_width(facts->scope);
     facts->staging = wwi_staging_of(pe, facts->scope).size;
+    facts->whole_warp = wwi_width(facts->scope) >= 32;
     if (local) {
         facts->local_is_shared = __isShared(local);
         /* Neither engine reaches a thread's stack or constants. */
@@ -30,15 +27,13 @@ WWI_FN void wwi_add_machine_facts(wwi_facts *facts, const ww_pe *pe, const void 
 }
 
 /* Completes what the group's threads have left under way. The group has yet to converge. */
-WWI_FN ww_status wwi_drain(const ww_pe *pe, [[maybe_unused]] ww_scope scope) {
-    if (!pe->smem) {
-        return WW_OK;
-    }
+WWI_FN ww_status wwi_drain([[maybe_unused]] const ww_pe *pe, [[maybe_unused]] ww_scope scope) {
 #if WWI_SM >= 90
-    wwi_tma_drain();
+    if (pe->smem) {
+        wwi_tma_drain();
+    }
 #endif
 #if WWI_HAS_CFT
-    wwi_converge(scope);
     return wwi_cft_drain(pe, scope);
 #else
     return WW_OK;
@@ -65,8 +60,7 @@ WWI_FN ww_status wwi_smem_release(ww_pe *pe) {
     wwi_converge(WW_BLOCK);
 #if WWI_HAS_CFT
     if (pe->smem) {
-        ww_status stopped = wwi_cft_stop(pe);
-        status = status == WW_OK ? stopped : status;
+        wwi_cft_stop(pe);
         wwi_converge(WW_BLOCK);
     }
 #endif

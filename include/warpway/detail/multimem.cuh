@@ -1,5 +1,5 @@
 /* NVLS: one store reaches every member of a team, and one load sums their copies, in the switch.
- * machine.cuh includes this. Addresses, pitches and sizes of rows are multiples of 16.
+ * Addresses, pitches and sizes of rows are multiples of 16.
  *
  * A multicast address is an alias of the ordinary ones. Accesses through the two are ordered only
  * if a proxy fence lies between them, wherever on the chain of synchronisation. So each function
@@ -7,7 +7,12 @@
 #ifndef WARPWAY_DETAIL_MULTIMEM_CUH
 #define WARPWAY_DETAIL_MULTIMEM_CUH
 
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+#include <warpway/detail/primitives.cuh>
+#include <warpway/detail/walk.h>
+
+#define WWI_HAS_NVLS (WWI_SM >= 90)
+
+#if WWI_HAS_NVLS
 
 WWI_FN void wwi_nvls_fence(void) {
     asm volatile("fence.proxy.alias;" ::: "memory");
@@ -44,30 +49,24 @@ WWI_FN uint4 wwi_nvls_sum_16(const char *address, ww_dtype dtype) {
 
 WWI_FN void wwi_nvls_move(ww_scope scope, char *destination, bool to_team, const char *source,
                           bool from_team, ww_tile tile, ww_dtype dtype) {
-    uint64_t across = tile.row_size / 16;
-    uint64_t count = tile.rows * across;
-    uint64_t width = wwi_width(scope);
     wwi_nvls_fence();
-    for (uint64_t first = wwi_rank(scope); first < count; first += WWI_NVLS_DEPTH * width) {
+    wwi_walk walk = wwi_walk_start(tile.row_size / 16, wwi_rank(scope), wwi_width(scope));
+    WWI_ROLLED
+    while (walk.row < tile.rows) {
         uint4 units[WWI_NVLS_DEPTH];
-        char *places[WWI_NVLS_DEPTH];
-#pragma unroll
-        for (int i = 0; i < WWI_NVLS_DEPTH; i++) {
-            uint64_t unit = first + i * width;
-            if (unit < count) {
-                uint64_t row = unit < across ? 0 : unit / across;
-                uint64_t column = (unit - row * across) * 16;
-                const char *from = source + row * tile.source_pitch + column;
-                units[i] = from_team ? wwi_nvls_sum_16(from, dtype) : *(const uint4 *)from;
-                places[i] = destination + row * tile.destination_pitch + column;
-            }
+        wwi_walk ahead = walk;
+        WWI_UNROLL
+        for (int i = 0; i < WWI_NVLS_DEPTH && ahead.row < tile.rows; i++, wwi_walk_on(&ahead)) {
+            const char *from = source + ahead.row * tile.source_pitch + ahead.column * 16;
+            units[i] = from_team ? wwi_nvls_sum_16(from, dtype) : wwi_read((const uint4 *)from);
         }
-#pragma unroll
-        for (int i = 0; i < WWI_NVLS_DEPTH && first + i * width < count; i++) {
+        WWI_UNROLL
+        for (int i = 0; i < WWI_NVLS_DEPTH && walk.row < tile.rows; i++, wwi_walk_on(&walk)) {
+            char *to = destination + walk.row * tile.destination_pitch + walk.column * 16;
             if (to_team) {
-                wwi_nvls_store_16(places[i], units[i]);
+                wwi_nvls_store_16(to, units[i]);
             } else {
-                *(uint4 *)places[i] = units[i];
+                *(uint4 *)to = units[i];
             }
         }
     }
@@ -92,21 +91,6 @@ WWI_FN void wwi_nvls_reduce(ww_scope scope, char *destination, bool destination_
                             const char *multicast_source, ww_tile tile, ww_dtype dtype) {
     wwi_nvls_move(scope, destination, destination_is_multicast, multicast_source, true, tile,
                   dtype);
-}
-
-#else
-
-/* route.h sends nothing here before SM90. */
-WWI_FN void wwi_nvls_put(ww_scope, char *, const char *, ww_tile) {
-    __trap();
-}
-
-WWI_FN void wwi_nvls_store(char *, uint64_t) {
-    __trap();
-}
-
-WWI_FN void wwi_nvls_reduce(ww_scope, char *, bool, const char *, ww_tile, ww_dtype) {
-    __trap();
 }
 
 #endif

@@ -23,8 +23,7 @@ typedef struct wwi_facts {
     ww_atomic_op atomic;
     ww_dtype dtype;
     ww_reduce_op reduction;
-    bool whole_warp;  /* the group starts with a warp of 32 threads */
-    bool sums_halves; /* compiled for a family, as sm_100f: cft can sum F16 and BF16 in F32 */
+    bool whole_warp; /* the group starts with a warp of 32 threads */
 } wwi_facts;
 
 typedef enum wwi_obstacle {
@@ -68,8 +67,10 @@ WWI_PURE bool wwi_is_float_sum(const wwi_facts *facts) {
             facts->dtype == WW_DTYPE_BF16);
 }
 
+/* F16 and BF16 must add up in F32. The manual has such a form, but ptxas 13.3 and 13.5 turn it into
+ * the same machine code as the one that does not. */
 WWI_PURE wwi_obstacle wwi_cft_sum_obstacle(const wwi_facts *facts) {
-    if (!wwi_is_float_sum(facts) || (facts->dtype != WW_DTYPE_F32 && !facts->sums_halves)) {
+    if (facts->reduction != WW_SUM || facts->dtype != WW_DTYPE_F32) {
         return WWI_NO_SUCH_FORM;
     }
     wwi_obstacle obstacle = wwi_cft_bulk_obstacle(facts);

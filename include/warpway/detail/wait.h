@@ -75,6 +75,7 @@ WWI_FN ww_status wwi_wait(uint64_t *seen, const ww_pe *pe, ww_scope scope, const
     if (wwi_rank(scope) == 0 && !WWI_LIKELY(wwi_poll(&outcome.bits, wanted) & !fault)) {
         outcome = wwi_wait_long(*pe, wanted, from, fault);
     }
+    wwi_cft_acquire(pe);
     if (seen) {
         *seen = wwi_share(scope, outcome.bits);
     }
@@ -91,6 +92,9 @@ WWI_FN ww_status wwi_test(const ww_pe *pe, ww_scope scope, const void *word, ww_
     wwi_converge(scope);
     bool met = wwi_rank(scope) == 0 &&
                wwi_holds(wwi_acquire(word, wwi_dtype_size(dtype)), dtype, comparison, value);
+    if (met) {
+        wwi_cft_acquire(pe);
+    }
     return wwi_any(scope, met) ? WW_OK : WW_PENDING;
 }
 

@@ -88,6 +88,7 @@ WWI_FN ww_status wwi_word(uint64_t *fetched, const ww_pe *pe, ww_scope scope, ww
     }
     wwi_note(pe, access.op, scope, route, peer, access.size);
     if (fetched) {
+        wwi_cft_acquire(pe);
         *fetched = wwi_share(scope, old);
     }
     return wwi_verdict(pe, scope, status);

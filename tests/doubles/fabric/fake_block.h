@@ -4,7 +4,6 @@
 
 #include <warpway/detail/layout.h>
 
-#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -37,7 +36,6 @@ alignas(128) inline char fake_shared[65536];
 inline thread_local unsigned fake_thread;
 inline pthread_barrier_t fake_groups[FAKE_WARPS + 1]; /* the last is the block */
 inline bool fake_votes[FAKE_THREADS];
-inline std::atomic<uint64_t> fake_failure;
 
 inline unsigned wwi_thread_in_block() {
     return fake_thread;
@@ -74,14 +72,29 @@ inline uint32_t wwi_shared_address(const void *pointer) {
     return (uint32_t)((const char *)pointer - fake_shared);
 }
 
-inline ww_status wwi_failure(const ww_pe *) {
-    return wwi_fault_status(fake_failure);
+#define WWI_ROLLED
+#define WWI_OUTLINED inline
+#define WWI_POLLS_PER_LOOK 32
+
+/* fault.h reads no word of fewer than eight bytes but a flag. */
+inline uint64_t wwi_acquire(const void *word, unsigned size) {
+    return size == 8 ? __atomic_load_n((const uint64_t *)word, __ATOMIC_ACQUIRE)
+                     : __atomic_load_n((const uint8_t *)word, __ATOMIC_ACQUIRE);
 }
 
-inline ww_status wwi_fail(const ww_pe *pe, wwi_fault fault, wwi_op op, int peer) {
-    uint64_t none = 0;
-    fake_failure.compare_exchange_strong(none, wwi_fault_word(fault, op, pe->number, peer));
-    return wwi_failure(pe);
+inline uint64_t wwi_load(const void *word, unsigned size) {
+    return wwi_acquire(word, size);
+}
+
+inline void wwi_store(void *word, unsigned, uint64_t value) {
+    __atomic_store_n((uint64_t *)word, value, __ATOMIC_RELEASE);
+}
+
+inline void wwi_order(bool) {
+}
+
+inline void wwi_rest(uint64_t) {
+    std::this_thread::yield();
 }
 
 inline wwi_staging wwi_staging_of(const ww_pe *, ww_scope scope) {
@@ -96,10 +109,6 @@ inline bool __isShared(const void *pointer) {
 
 inline void __syncwarp() {
     wwi_converge(WW_WARP);
-}
-
-inline void __nanosleep(unsigned) {
-    std::this_thread::yield();
 }
 
 /* The atomics below order memory themselves, as ThreadSanitizer knows no fences. */

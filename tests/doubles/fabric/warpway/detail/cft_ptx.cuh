@@ -200,8 +200,8 @@ inline void wwi_fabric_get(uint32_t destination, uint32_t endpoint, uint64_t off
 
 /* The last thread stands for the warp, since it is the likeliest to be forgotten. */
 inline void wwi_fabric_sum(uint32_t destination, uint32_t endpoint, uint64_t offset, uint32_t size,
-                           uint32_t barrier, ww_dtype dtype) {
-    REQUIRE(dtype == WW_DTYPE_F32 && wwi_width(WW_WARP) == 32);
+                           uint32_t barrier) {
+    REQUIRE(wwi_width(WW_WARP) == 32);
     __syncwarp();
     if (wwi_rank(WW_WARP) == 31) {
         fake_fetch(destination, endpoint, offset, size, barrier, true);
