@@ -5,6 +5,7 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(warpway VERSION ${version} LANGUAGES C)
 
 option(WARPWAY_CUDA "Build for GPUs if nvcc is found" ON)
+option(WARPWAY_CFT "Build the cft path, which needs CUDA 13.3" OFF)
 option(WARPWAY_TESTS "Build the tests" OFF)
 option(WARPWAY_PYTHON "Build the Python package, in build/python" OFF)
 option(WARPWAY_WERROR "Treat warnings as errors" OFF)
@@ -48,12 +49,14 @@ target_include_directories(warpway_objects PUBLIC include PRIVATE src)
 target_link_libraries(warpway_objects PUBLIC PkgConfig::URING PkgConfig::YAJL PkgConfig::ISAL
                                              Threads::Threads ${CMAKE_DL_LIBS})
 include(cmake/Cuda.cmake)
+include(cmake/Cft.cmake)
 include(cmake/Pmix.cmake)
 
 add_library(warpway SHARED)
 target_link_libraries(warpway PRIVATE warpway_objects)
 target_include_directories(warpway PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_definitions(warpway INTERFACE ${WARPWAY_CFT_FLAG})
 set_target_properties(warpway PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)

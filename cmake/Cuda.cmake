@@ -4,6 +4,9 @@
 set(WARPWAY_CUDA_ARCH all-major CACHE STRING "The value of nvcc's -arch")
 set(WARPWAY_HAS_CUDA OFF)
 set(WARPWAY_HAS_CUFILE OFF)
+if(WARPWAY_CFT)
+  set(WARPWAY_CFT_FLAG -DWARPWAY_CFT)
+endif()
 
 # Compiles a file of src/kernels into the array ww_NAME_fatbin. It depends on that folder, and on
 # whatever further patterns name.
@@ -14,7 +17,7 @@ function(embed_kernels name source)
     OUTPUT ${fatbin} ${fatbin}.c
     COMMAND ${WARPWAY_NVCC} --fatbin -std=c++17 -arch=${WARPWAY_CUDA_ARCH} -Wno-deprecated-gpu-targets
             -Xfatbin=-compress-all -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
-            -o ${fatbin} ${PROJECT_SOURCE_DIR}/src/kernels/${source}
+            ${WARPWAY_CFT_FLAG} -o ${fatbin} ${PROJECT_SOURCE_DIR}/src/kernels/${source}
     COMMAND ${CMAKE_COMMAND} -DINPUT=${fatbin} -DSYMBOL=ww_${name}_fatbin
             -P ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
     DEPENDS ${kernel_sources} ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
@@ -37,7 +40,7 @@ if(WARPWAY_CUDA AND WARPWAY_NVCC)
   embed_kernels(kernels module.cu)
   embed_kernels(heap heap_module.cu include/warpway/*.h include/warpway/detail/*)
   target_sources(warpway_objects PRIVATE src/platform/cuda_driver.c src/platform/gpu.c
-                                         src/platform/gpu_heap.c)
+                                         src/platform/gpu_heap.c src/platform/gpu_multicast.c)
 
   # The header of PyPI's nvidia-cufile comes first, since a toolkit's may be missing or too old.
   foreach(folder ${WARPWAY_CUFILE_PREFIX} ${CMAKE_PREFIX_PATH})
@@ -55,7 +58,8 @@ if(WARPWAY_CUDA AND WARPWAY_NVCC)
   target_include_directories(warpway_objects SYSTEM PRIVATE ${WARPWAY_CUFILE_INCLUDE}
                                                             ${WARPWAY_CUDA_INCLUDE})
 else()
-  target_sources(warpway_objects PRIVATE src/platform/gpu_absent.c src/platform/gpu_heap_absent.c)
+  target_sources(warpway_objects PRIVATE src/platform/gpu_absent.c src/platform/gpu_heap_absent.c
+                                         src/platform/gpu_multicast_absent.c)
   message(NOTICE "Warpway: building for host memory only, since nvcc was not found or not wanted.")
 endif()
 

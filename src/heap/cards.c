@@ -50,7 +50,7 @@ static const char *difference(const ww_card *a, const ww_card *b) {
     if (a->nvls != b->nvls || a->cft != b->cft || a->prefer_handles != b->prefer_handles) {
         return "WARPWAY_NVLS, WARPWAY_CFT or WARPWAY_PREFER_HANDLES";
     }
-    return a->stride != b->stride ? "the page size of their GPUs" : NULL;
+    return NULL;
 }
 
 ww_status ww_cards_exchange(ww_heap *heap, ww_bootstrap *job, ww_card *mine) {
@@ -63,6 +63,10 @@ ww_status ww_cards_exchange(ww_heap *heap, ww_bootstrap *job, ww_card *mine) {
             job->broken = true;
             return ww_fail(WW_ERR_INVALID, "PE 0 and PE %d differ in %s", pe, what);
         }
+    }
+    /* Page sizes are powers of two, so the largest stride suits every GPU. */
+    for (int pe = 0; pe < job->count; pe++) {
+        heap->pe.stride = ww_max(heap->pe.stride, heap->cards[pe].stride);
     }
     return WW_OK;
 }

@@ -5,6 +5,7 @@
 #include "core/context.h"
 #include "heap/allocator.h"
 #include "heap/links.h"
+#include "platform/gpu_fabric.h"
 #include "platform/gpu_heap.h"
 
 #include <string.h>
@@ -46,6 +47,19 @@ typedef struct ww_pinned {
     char tray[16384]; /* for small copies in and out of the heap */
 } ww_pinned;
 
+typedef struct ww_nvls {
+    ww_vmm_handle object;
+    int descriptor; /* of the object, while the job starts */
+    bool bound;
+} ww_nvls;
+
+typedef struct ww_cft {
+    bool has_ids;
+    uint32_t first_id;
+    bool held[WW_MAX_PES + 1]; /* which of the ids name an endpoint */
+    ww_fabric_handle handle;   /* of the one that this PE made last */
+} ww_cft;
+
 struct ww_heap {
     ww_context *context;
     ww_gpu *gpu; /* NULL for a host heap */
@@ -73,6 +87,8 @@ struct ww_heap {
     bool stuck; /* the stream has not finished, so nothing that it uses may be released */
     unsigned
         lanes; /* the most blocks of a collective, so that every PE's fit on the GPU together */
+    ww_nvls nvls;
+    ww_cft cft;
     char *multicast;
     uint32_t multicast_endpoint;
     _Atomic(uint64_t) copies;
@@ -88,6 +104,7 @@ static inline bool ww_heap_is_near(const ww_heap *heap, int pe) {
 }
 
 /* memory.c. These are called between ww_context_enter and ww_context_leave. */
+ww_status ww_heap_memory_plan(ww_heap *heap);
 ww_status ww_heap_memory_create(int *descriptor, ww_heap *heap);
 ww_status ww_heap_memory_map(ww_heap *heap, int pe, int descriptor);
 void ww_heap_memory_release(ww_heap *heap);

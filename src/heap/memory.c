@@ -3,6 +3,7 @@
 #include "heap/heap.h"
 
 #include "base/numbers.h"
+#include "heap/extras.h"
 #include "heap/shared_memory.h"
 #include "platform/topology.h"
 
@@ -46,14 +47,24 @@ static ww_status create_on_host(int *descriptor, ww_heap *heap) {
     return ww_heap_memory_map(heap, heap->pe.number, *descriptor);
 }
 
-ww_status ww_heap_memory_create(int *descriptor, ww_heap *heap) {
+static uint64_t own_use(const ww_heap *heap) {
+    return WWI_STATE_ROOM + (heap->context->settings.heap_teams * sizeof(wwi_team));
+}
+
+ww_status ww_heap_memory_plan(ww_heap *heap) {
     const ww_settings *settings = &heap->context->settings;
     ww_pe *pe = &heap->pe;
     WW_TRY(heap->gpu ? ww_gpu_heap_open(&heap->driver, heap->gpu) : WW_OK);
+    WW_TRY(ww_heap_fabric_prepare(heap));
+    ww_heap_multicast_prepare(heap);
     pe->size = ww_round_up(settings->heap_size, 4096);
-    uint64_t own_use = WWI_STATE_ROOM + (settings->heap_teams * sizeof(wwi_team));
     pe->stride =
-        ww_round_up(pe->size + own_use, heap->gpu ? heap->driver.granularity : WW_HUGE_PAGE);
+        ww_round_up(pe->size + own_use(heap), heap->gpu ? heap->driver.granularity : WW_HUGE_PAGE);
+    return WW_OK;
+}
+
+ww_status ww_heap_memory_create(int *descriptor, ww_heap *heap) {
+    ww_pe *pe = &heap->pe;
     void *pinned = mmap(NULL, sizeof *heap->pinned, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pinned == MAP_FAILED) {
@@ -64,7 +75,7 @@ ww_status ww_heap_memory_create(int *descriptor, ww_heap *heap) {
     madvise(pinned, sizeof *heap->pinned, MADV_DONTFORK);
     WW_TRY(heap->gpu ? create_on_gpu(descriptor, heap) : create_on_host(descriptor, heap));
     pe->base = heap->bases[pe->number];
-    return ww_heap_clear(heap, wwi_state_of(pe), own_use);
+    return ww_heap_clear(heap, wwi_state_of(pe), own_use(heap));
 }
 
 ww_status ww_heap_memory_map(ww_heap *heap, int pe, int descriptor) {
@@ -90,6 +101,8 @@ ww_status ww_heap_memory_map(ww_heap *heap, int pe, int descriptor) {
 }
 
 void ww_heap_memory_release(ww_heap *heap) {
+    ww_heap_multicast_stop(heap);
+    ww_heap_fabric_stop(heap);
     for (int pe = 0; pe < heap->pe.count; pe++) {
         if (heap->bases[pe] && heap->gpu) {
             ww_vmm_unmap(heap->bases[pe], heap->pe.stride);

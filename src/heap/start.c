@@ -1,14 +1,10 @@
 /* The start and end of a PE. Each stage ends with an agreement, so that all PEs fail together. */
 #include "base/trace.h"
 #include "heap/cards.h"
+#include "heap/extras.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-static void obstruct(ww_heap *heap, ww_heap_path path, const char *reason) {
-    snprintf(heap->obstacles[path], sizeof heap->obstacles[path], "%s", reason);
-}
 
 static ww_status apply_settings(ww_heap *heap) {
     const ww_settings *settings = &heap->context->settings;
@@ -17,21 +13,16 @@ static ww_status apply_settings(ww_heap *heap) {
                        "WARPWAY_CFT=1 needs TMA, which WARPWAY_TMA disables; change one of them");
     }
     for (ww_heap_path path = WW_HEAP_PEER_TMA; path < WWI_PATHS && !heap->gpu; path++) {
-        obstruct(heap, path, "the heap is in host memory");
+        ww_heap_obstruct(heap, path, "the heap is in host memory");
     }
     if (heap->gpu && ww_gpu_about(heap->gpu)->sm < 90) {
-        obstruct(heap, WW_HEAP_PEER_TMA, "the GPU is older than SM90");
+        ww_heap_obstruct(heap, WW_HEAP_PEER_TMA, "the GPU is older than SM90");
     } else if (heap->gpu && settings->tma == WW_TMA_DISABLE) {
-        obstruct(heap, WW_HEAP_PEER_TMA, "WARPWAY_TMA is disable");
+        ww_heap_obstruct(heap, WW_HEAP_PEER_TMA, "WARPWAY_TMA is disable");
     }
     const char *no_tma = ww_heap_obstacle(heap, WW_HEAP_PEER_TMA);
     if (no_tma && settings->tma == WW_TMA_FORCE) {
         return ww_fail(WW_ERR_UNAVAILABLE, "WARPWAY_TMA is force, but %s; choose enable", no_tma);
-    }
-    if (heap->gpu) {
-        obstruct(heap, WW_HEAP_PEER_MULTICAST, "WARPWAY_NVLS is 0");
-        obstruct(heap, WW_HEAP_CFT, "WARPWAY_CFT is 0");
-        obstruct(heap, WW_HEAP_CFT_MULTICAST, "WARPWAY_CFT is 0");
     }
     heap->pe.flags =
         (uint32_t)settings->heap_teams << WWI_TEAMS_SHIFT | (no_tma ? 0 : WWI_TMA) |
@@ -40,14 +31,13 @@ static ww_status apply_settings(ww_heap *heap) {
     return WW_OK;
 }
 
-static ww_status prepare(int *memory, ww_card *card, ww_heap *heap) {
+static ww_status prepare(ww_card *card, ww_heap *heap) {
     heap->cards = calloc((size_t)heap->pe.count, sizeof *heap->cards);
     if (!heap->cards) {
         return ww_fail_memory();
     }
     WW_TRY(apply_settings(heap));
-    WW_TRY(ww_heap_memory_create(memory, heap));
-    WW_TRY(ww_allocator_open(&heap->allocator, heap->pe.size));
+    WW_TRY(ww_heap_memory_plan(heap));
     return ww_links_listen(&card->link, &heap->links);
 }
 
@@ -72,6 +62,12 @@ static ww_status map_near_peers(ww_heap *heap, const ww_bootstrap *job, int memo
     return WW_OK;
 }
 
+static ww_status create_and_map(int *memory, ww_heap *heap, const ww_bootstrap *job) {
+    WW_TRY(ww_heap_memory_create(memory, heap));
+    WW_TRY(ww_allocator_open(&heap->allocator, heap->pe.size));
+    return map_near_peers(heap, job, *memory);
+}
+
 /* Writes down what kernels need to know. */
 static ww_status publish(ww_heap *heap) {
     wwi_state state = {.health = heap->gpu ? &heap->pinned_view->health : &heap->pinned->health,
@@ -85,8 +81,10 @@ static ww_status publish(ww_heap *heap) {
         if (!state.peers[pe].mapped && state.peers[pe].logical_endpoint == WWI_NO_ENDPOINT) {
             return ww_fail(WW_ERR_UNAVAILABLE,
                            "no path reaches PE %d, which is on another machine or in another "
-                           "network namespace (%s)",
-                           pe, heap->cards[pe].host_name);
+                           "network namespace (%s); cft does not, since %s",
+                           pe, heap->cards[pe].host_name,
+                           heap->pe.flags & WWI_CFT ? "the two share a GPU"
+                                                    : heap->obstacles[WW_HEAP_CFT]);
         }
         all_mapped &= state.peers[pe].atomics;
         world[pe] = (uint16_t)pe;
@@ -113,9 +111,11 @@ static ww_status agree(ww_heap *heap, ww_bootstrap *job, ww_status mine) {
 static ww_status start(int *memory, ww_heap *heap, ww_bootstrap *job) {
     ww_card card;
     memset(&card, 0, sizeof card);
-    WW_TRY(agree(heap, job, prepare(memory, &card, heap)));
+    WW_TRY(agree(heap, job, prepare(&card, heap)));
     WW_TRY(ww_cards_exchange(heap, job, &card));
-    WW_TRY(agree(heap, job, map_near_peers(heap, job, *memory)));
+    WW_TRY(agree(heap, job, create_and_map(memory, heap, job)));
+    WW_TRY(ww_heap_fabric_start(heap, job));
+    WW_TRY(ww_heap_multicast_start(heap, job));
     return agree(heap, job, publish(heap));
 }
 

@@ -41,7 +41,7 @@ static void bind_driver(void) {
 static CUmemAllocationProp shareable(const ww_gpu_heap *self) {
     return (CUmemAllocationProp){
         .type = CU_MEM_ALLOCATION_TYPE_PINNED,
-        .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+        .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR | self->more_handle_types,
         .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = self->device}};
 }
 

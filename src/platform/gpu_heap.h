@@ -14,8 +14,9 @@ typedef enum ww_heap_kernel {
 
 /* Starts zeroed. */
 typedef struct ww_gpu_heap {
-    int device;           /* the CUdevice */
-    uint64_t granularity; /* of the sizes and addresses below */
+    int device;                 /* the CUdevice */
+    uint64_t granularity;       /* of the sizes and addresses below */
+    unsigned more_handle_types; /* by which memory may be shared, beside file descriptors */
     void *module;
     void *kernels[3];
 } ww_gpu_heap;
