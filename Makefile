@@ -10,7 +10,7 @@ COMPILE = MAKEFLAGS=--no-print-directory cmake --build
 PYTEST = PYTHONPATH=$(CURDIR)/$(BUILD)/python $(VENV)/bin/pytest
 
 .PHONY: bench bench-heap bench-site bench-storage
-.PHONY: all deps demo test test-build test-sanitized test-threads lint wheel gpu-kit clean
+.PHONY: all deps demo test test-build test-sanitized test-threads lint check-cft wheel gpu-kit clean
 
 all: deps
 	$(CONFIGURE) -B $(BUILD)
@@ -58,6 +58,14 @@ test-threads: deps
 
 lint: test-build $(VENV)/test-requirements.installed $(VENV)/lint-requirements.installed
 	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" tools/lint $(BUILD)
+
+$(BUILD)/cft-cuda: tools/cft-requirements.txt | $(VENV)/lint-requirements.installed
+	rm -rf $@ $@.partial
+	$(VENV)/bin/pip install --quiet --no-compile --no-deps --target $@.partial -r $<
+	mv $@.partial $@
+
+check-cft: $(BUILD)/cft-cuda
+	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" tools/check-cft $(BUILD)/cft $(CURDIR)/$</nvidia/cu13
 
 # The wheel carries liburing, YAJL and ISA-L.
 wheel: $(VENV)/build-requirements.installed

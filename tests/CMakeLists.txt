@@ -34,6 +34,10 @@ if(WARPWAY_HAS_CUFILE)
   target_link_libraries(fake_cufile PRIVATE fake_cuda)
 endif()
 
+if(WARPWAY_HAS_CUDA)
+  add_subdirectory(cft)
+endif()
+
 # Each program runs on host memory, on the GPU (a skip without one), and on the doubles.
 file(GLOB programs CONFIGURE_DEPENDS c/test_*.c)
 foreach(program ${programs})
