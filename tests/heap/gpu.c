@@ -56,9 +56,7 @@ void gpu_equip(void) {
     CUDA(cudaMallocHost((void **)&me.bounce, ARENA));
     CUDA(cudaMallocHost((void **)&me.script, sizeof(script)));
     warm_up(script_kernel());
-    for (way scope = BY_THREAD; scope <= BY_BLOCK; scope++) {
-        warm_up(litmus_kernel(scope));
-    }
+    warm_up(litmus_kernel());
 }
 
 void gpu_drain(void) {
@@ -105,8 +103,7 @@ void gpu_run_litmus(verdict *result, litmus trial) {
     unsigned threads = me.actor.way == BY_THREAD ? 1 : me.actor.way == BY_WARP ? 32 : 128;
     actor shape = {.blocks = trial.copies, .shape = {threads, 1, 1}};
     store(me.outside, result, sizeof *result);
-    launch(litmus_kernel(me.actor.way), &shape, trial.donation,
-           (void *[]){&pe, &trial, (void *)&me.outside});
+    launch(litmus_kernel(), &shape, trial.donation, (void *[]){&pe, &trial, (void *)&me.outside});
     load(result, me.outside, sizeof *result);
 }
 

@@ -11,7 +11,7 @@ extern "C" {
 /* Takes (ww_pe, script *, actor). */
 const void *script_kernel(void);
 /* Takes (ww_pe, litmus, verdict *). */
-const void *litmus_kernel(way scope);
+const void *litmus_kernel(void);
 unsigned smem_ask(int amount);
 
 #ifdef __cplusplus

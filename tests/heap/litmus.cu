@@ -1,4 +1,4 @@
-/* The litmus tests in kernels. Each block plays one copy. */
+/* The litmus tests in kernels. Each block plays one copy, and its size gives the scope. */
 #include "kernels.h"
 #include "outlined.cuh"
 
@@ -80,26 +80,34 @@ ROUTINE void relax(PLAYER *p, unsigned tries) {
 
 #include "litmus_rounds.h"
 
-template <ww_scope scope> static __global__ void run_litmus(ww_pe pe, litmus t, verdict *result) {
-    extern __shared__ __align__(128) char shared[];
-    if (!pe.base) {
-        return;
-    }
+ROUTINE void take_part(const ww_pe &pe, const litmus &t, verdict *result) {
     PLAYER p = {pe, pe.number, threadIdx.x, blockDim.x, WW_OK, 0};
-    if (t.donation) {
-        keep(&p, ww_smem_give(p.pe, shared, t.donation));
-    }
     uint64_t rounds = play(&p, &t, t.cells + blockIdx.x);
-    if (t.donation) {
-        keep(&p, ww_smem_release(p.pe));
-    }
     atomicAdd(&result->violations, p.violations);
     atomicAdd(&result->rounds, threadIdx.x == 0 ? rounds : 0);
     atomicMax(&result->status, (unsigned)p.status);
 }
 
-const void *litmus_kernel(way scope) {
-    return scope == BY_THREAD ? (const void *)run_litmus<WW_THREAD>
-           : scope == BY_WARP ? (const void *)run_litmus<WW_WARP>
-                              : (const void *)run_litmus<WW_BLOCK>;
+static __global__ void run_litmus(ww_pe pe, litmus t, verdict *result) {
+    extern __shared__ __align__(128) char shared[];
+    if (!pe.base) {
+        return;
+    }
+    if (t.donation) {
+        atomicMax(&result->status, (unsigned)ww_smem_give(pe, shared, t.donation));
+    }
+    if (blockDim.x == 1) {
+        take_part<WW_THREAD>(pe, t, result);
+    } else if (blockDim.x == 32) {
+        take_part<WW_WARP>(pe, t, result);
+    } else {
+        take_part<WW_BLOCK>(pe, t, result);
+    }
+    if (t.donation) {
+        atomicMax(&result->status, (unsigned)ww_smem_release(pe));
+    }
+}
+
+const void *litmus_kernel(void) {
+    return (const void *)run_litmus;
 }

@@ -161,6 +161,10 @@ static void watch(int pes) {
         if (!busy) {
             return;
         }
+        double last_wait_ends = now() + 2 * (double)suite.timeout_ms / 1000;
+        if (board->progress.abandoned && last_wait_ends < deadline) {
+            deadline = last_wait_ends;
+        }
         if (now() > deadline) {
             printf("  the watchdog ends the test; the PEs of mask %#x are still in it\n", busy);
             board->progress.abandoned = true;

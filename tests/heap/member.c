@@ -174,6 +174,7 @@ static void play(const run *current) {
     set_up(current);
     for (size_t i = 0; i < COUNT(actors); i++) {
         if (current->actors >> i & 1) {
+            me.role = 1U << i;
             me.actor = actors[i];
             me.note[0] = 0;
             meet();

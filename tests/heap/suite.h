@@ -73,7 +73,8 @@ typedef struct member {
     int next;
     int previous;
     const test *test;
-    actor actor;
+    unsigned role; /* the actor's bit */
+    actor actor;   /* which a test may reshape */
     ww_meeting *meeting;
     ww_context *context;
     ww_heap *heap;

@@ -78,7 +78,7 @@ static void add_tiles(void) {
 
 /* The host's calls spread over the lanes, which puts their limit at 256 or 512 KiB. */
 static void add_large(void) {
-    bool full = is_thorough() && (me.actor.way < BY_THREAD || me.actor.blocks == 16);
+    bool full = is_thorough() && me.role != WARP;
     uint64_t unit = full ? 32 * KIB * 4 / (me.count > 4 ? me.count : 4) : KIB;
     add_collective((collective){ALL_REDUCE, 7 * unit + 4, WW_DTYPE_F32});
     add_collective((collective){ALL_REDUCE, 17 * unit + 6, WW_DTYPE_BF16, .in_place = true});
@@ -142,8 +142,7 @@ static void on_team(ww_team team) {
  * every actor has the whole job, but only the first of each kind has all the other sizes. */
 static void on_every_size(void) {
     on_team(WW_TEAM_WORLD);
-    way by = me.actor.way;
-    bool all_sizes = by == BY_BLOCKING || by == BY_STREAM || me.actor.blocks == 16;
+    bool all_sizes = me.role & (BLOCKING | STREAM | BLOCK);
     for (int size = 1; size < me.count; size++) {
         if (me.test->variant % UNMAPPED == LARGE ? size != 2 || !all_sizes
                                                  : size != 3 && !all_sizes) {
@@ -174,10 +173,8 @@ static void on_the_node(void) {
 
 /* Each lane puts, meets and reduces; three times over, so a graph is replayed. */
 static void repeated_on_all_lanes(void) {
-    if (me.actor.way == BY_WARP || me.actor.blocks == 16) {
-        me.actor.shape[0] = me.actor.way == BY_WARP ? 1024 : 32;
-        me.actor.shape[1] = 1;
-        me.actor.blocks = me.actor.way == BY_WARP ? WW_LANES / 32 : 16;
+    if (me.role == WARP) {
+        me.actor = (actor){"128 warps", BY_WARP, WW_LANES / 32, {1024, 1, 1}};
     }
     unsigned lanes = group_count();
     uint64_t (*words)[2] = (void *)symmetric(lanes * sizeof *words);

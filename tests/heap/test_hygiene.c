@@ -33,12 +33,20 @@ static belongings own_belongings(void) {
     return held;
 }
 
+static uint64_t free_gpu_memory(void) {
+    uint64_t size = 0;
+    MUST(suite.on_gpu ? ww_memory_available(&size, me.context) : WW_OK);
+    return size;
+}
+
 static void no_leaks(void) {
+    const unsigned jobs = 3;
     use_heap(by_meeting()); /* CUDA and the context keep what they set up for the first */
     leave();
     belongings before = own_belongings();
+    uint64_t was_free = free_gpu_memory();
     meet();
-    for (int job = 0; job < 2; job++) {
+    for (unsigned job = 0; job < jobs; job++) {
         use_heap(by_meeting());
         leave();
     }
@@ -47,9 +55,16 @@ static void no_leaks(void) {
     for (double deadline = now() + 1; after.threads > before.threads && now() < deadline;) {
         after = own_belongings();
     }
-    EQUAL(after.descriptors, before.descriptors);
-    EQUAL(after.shared_mappings, before.shared_mappings);
-    CHECK(after.threads <= before.threads, "%u threads became %u", before.threads, after.threads);
+    /* CUDA's pools may grow now and then, but a leak grows with every job. */
+    unsigned slack = suite.on_gpu ? jobs - 1 : 0;
+    CHECK(after.descriptors <= before.descriptors + slack &&
+              after.shared_mappings <= before.shared_mappings + slack &&
+              after.threads <= before.threads + slack,
+          "%u descriptors, %u mappings and %u threads became %u, %u and %u", before.descriptors,
+          before.shared_mappings, before.threads, after.descriptors, after.shared_mappings,
+          after.threads);
+    CHECK(free_gpu_memory() + jobs * HEAP_SIZE > was_free,
+          "GPU memory was lost, unless another program took it");
 }
 
 /* A process that is not in the job, and calls at the socket of its parent, which is. */

@@ -107,8 +107,9 @@ static void routes(void) {
         try_all(OUTSIDE_HEAP);
         try_all(IN_SHARED);
     }
-    EQUAL(ww_heap_obstacle(me.heap, WW_HEAP_PEER_TMA) != NULL && gpu_has_tma(),
-          me.test->variant == DISABLE && gpu_has_tma());
+    if (gpu_has_tma()) {
+        EQUAL(ww_heap_obstacle(me.heap, WW_HEAP_PEER_TMA) != NULL, me.test->variant == DISABLE);
+    }
 }
 
 /* Sizes on both sides of every multiple of a stage, with nothing but the release to complete the
