@@ -31,9 +31,10 @@ static FILE *open_file(const char *path) {
 static void note_descriptors(belongings *held, pid_t process) {
     DIR *folder = open_folder(process, "fd");
     for (struct dirent *entry; (entry = readdir(folder));) {
+        char path[300];
         char target[64] = "";
-        held->descriptors +=
-            readlinkat(dirfd(folder), entry->d_name, target, sizeof target - 1) > 0;
+        snprintf(path, sizeof path, "/proc/%d/fd/%s", process, entry->d_name);
+        held->descriptors += readlink(path, target, sizeof target - 1) > 0;
         if (strncmp(target, "socket:[", 8) == 0 && held->socket_count < COUNT(held->sockets)) {
             held->sockets[held->socket_count++] = strtoul(target + 8, NULL, 10);
         }
@@ -46,7 +47,6 @@ static void note_mappings(belongings *held, pid_t process) {
     snprintf(line, sizeof line, "/proc/%d/maps", process);
     FILE *maps = open_file(line);
     while (fgets(line, sizeof line, maps)) {
-        line[strcspn(line, "\n")] = 0;
         const char *path = strchr(line, '/');
         if (!strstr(line, " rw-s ") || !path || strstr(path, "nvidia") || strstr(path, "cuda")) {
             continue;
@@ -54,7 +54,7 @@ static void note_mappings(belongings *held, pid_t process) {
         held->shared_mappings++;
         bool temporary = strncmp(path, "/dev/shm/", 9) == 0 || strncmp(path, "/tmp/", 5) == 0;
         if (temporary && held->file_count < COUNT(held->files)) {
-            snprintf(held->files[held->file_count++], sizeof *held->files, "%s", path);
+            sscanf(path, "%127[^\n]", held->files[held->file_count++]);
         }
     }
     fclose(maps);

@@ -7,6 +7,7 @@ OUTLINE(wwi_collect)
 
 #include <warpway/device.cuh>
 
+namespace {
 template <ww_scope scope> struct player {
     ww_pe pe;
     int number;
@@ -15,6 +16,7 @@ template <ww_scope scope> struct player {
     ww_status status;
     uint64_t violations;
 };
+} // namespace
 
 #define ROUTINE template <ww_scope scope> static __device__ __forceinline__
 #define PLAYER player<scope>

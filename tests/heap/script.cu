@@ -25,12 +25,14 @@ OUTLINE(wwi_collect)
 
 #define INLINE static __device__ __forceinline__
 
+namespace {
 /* A thread's place in the group that makes a call. */
 struct place {
     unsigned member;
     unsigned members;
     char *operand; /* the group's shared memory */
 };
+} // namespace
 
 template <ww_scope scope> INLINE void synchronize(const place &here) {
     if constexpr (scope == WW_BLOCK) {

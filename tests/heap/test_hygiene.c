@@ -87,7 +87,7 @@ static int call_at(const struct sockaddr_un *address, socklen_t length, int type
     memset(bytes, 1, sizeof bytes);
     for (int i = 0; i < CALLS; i++) {
         calls[i] = socket(AF_UNIX, type | SOCK_NONBLOCK, 0);
-        if (connect(calls[i], (const struct sockaddr *)address, length) != 0) {
+        if (calls[i] < 0 || connect(calls[i], (const struct sockaddr *)address, length) != 0) {
             return COULD_NOT_CALL;
         }
         if (garbage_sizes[i]) {

@@ -8,8 +8,8 @@
 #define EDGE (4 * KIB)
 
 static void refuse(call c, const char *words) {
-    NOTE("%s of %#" PRIx64 " at PE %d offset %#" PRIx64 ", local %+td, op %d", verb_name(c.verb),
-         c.size, wwi_peer_of(c.address), c.address.offset, c.local - ww_heap_pe(me.heap).base,
+    NOTE("%s of %#" PRIx64 " at PE %d offset %#" PRIx64 ", local %#" PRIx64 ", op %d",
+         verb_name(c.verb), c.size, wwi_peer_of(c.address), c.address.offset, at(c.local, 0).offset,
          c.op);
     begin();
     add(c);
@@ -53,8 +53,7 @@ static void bad_addresses(char *first, char *end) {
     refuse((call){WAIT, .local = first, .dtype = WW_DTYPE_U8, .who = me.count}, "PE");
 }
 
-static void bad_forms(char *first, char *end) {
-    (void)end;
+static void bad_forms(char *first) {
     ww_address good = at(first + 256, me.next);
     ww_address odd = at(first + 258, me.next);
     refuse((call){PUT_TILE, good, first, .tile = {2, 16, 15, 16}}, "pitch");
@@ -108,7 +107,6 @@ static void bad_collectives(char *first, char *end) {
 
 /* The counters lie right past the heap, and count nothing that was refused. */
 static void refusals(void) {
-    static void (*const subjects[])(char *, char *) = {bad_addresses, bad_forms, bad_collectives};
     ww_pe pe = ww_heap_pe(me.heap);
     char *edges[] = {pe.base, pe.base + pe.size - EDGE};
     char *bytes = noise(EDGE, me.pe);
@@ -117,9 +115,9 @@ static void refusals(void) {
     store(edges[1], bytes, EDGE);
     load(before, pe.base + pe.size, sizeof before);
     meet();
-    for (size_t i = 0; i < COUNT(subjects); i++) {
-        subjects[i](pe.base, pe.base + pe.size);
-    }
+    bad_addresses(pe.base, pe.base + pe.size);
+    bad_forms(pe.base);
+    bad_collectives(pe.base, pe.base + pe.size);
     meet();
     NOTE("the end");
     EQUAL(difference(edges[0], bytes, EDGE), EDGE);

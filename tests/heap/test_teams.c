@@ -4,7 +4,7 @@
 /* Collective over the job. The team must be the PEs first, first + stride and so on. */
 static void examine(ww_team team, int first, int stride, int count) {
     NOTE("team %d, of %d PEs from %d by %d", team, count, first, stride);
-    int ranks[MOST_PES + 2];
+    int ranks[MOST_PES + 2] = {0};
     for (int pe = -1; pe <= me.count; pe++) {
         int rank = (pe - first) / stride;
         bool is_in = pe >= first && rank < count && (pe - first) % stride == 0;

@@ -120,7 +120,7 @@ static void pipeline(void) {
         me.actor.donation = large ? asked.recommended : asked.minimum;
         begin_transfers(IN_HEAP);
         for (unsigned i = 0; i < 3 * 26; i++, me.script->strand++) {
-            uint64_t size = (i / 3 + 1) * 4 * KIB + (uint64_t)i % 3 * 16 - 16;
+            uint64_t size = 4 * KIB * (i / 3 + 1) + (uint64_t)i % 3 * 16 - 16;
             if (is_sampled(i)) {
                 add_transfer((transfer){mix(i) % 3 ? PUT : GET, size, .nbi = i % 2});
             }

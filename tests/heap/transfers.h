@@ -29,6 +29,6 @@ void begin_transfers(place where);
 void finish_transfers(void);
 
 /* Adds it to the current strand. NULL if it is too large for the group's shared memory. */
-call *add_transfer(transfer added);
+call *add_transfer(transfer t);
 
 #endif
