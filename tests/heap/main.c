@@ -16,13 +16,13 @@
 
 #define MOST_RUNS 256
 #define MOST_ABANDONED 20
-#define WATCHDOG_TIMEOUTS 12
+#define WATCHDOG_TIMEOUTS 6
 
 static const char usage[] =
     "usage: heap-suite cpu|cuda threads|processes [OPTION]...\n"
     "  --pes N          1 to 8 (4)\n"
     "  --rounds N       of each litmus test (1000000); below 100000 the other tests shrink too\n"
-    "  --timeout-ms N   the heaps' deadline (5000); a test may take 12 times as long\n"
+    "  --timeout-ms N   the heaps' deadline (5000); the watchdog waits 6 times as long\n"
     "  --only PATTERN   tests whose names match, as in the shell: 'tma/*', '@(a|b)/*'\n"
     "  --skip PATTERN   all but those, for example 'kill/*'\n";
 
@@ -152,8 +152,8 @@ static bool is_through(int pe) {
 }
 
 static void watch(int pes) {
-    double deadline = now() + WATCHDOG_TIMEOUTS * (double)suite.timeout_ms / 1000;
-    for (;;) {
+    double last_progress = now();
+    for (unsigned heard = 0;;) {
         unsigned busy = 0;
         for (int pe = 0; pe < pes; pe++) {
             busy |= (unsigned)!is_through(pe) << pe;
@@ -161,11 +161,12 @@ static void watch(int pes) {
         if (!busy) {
             return;
         }
-        double last_wait_ends = now() + 2 * (double)suite.timeout_ms / 1000;
-        if (board->progress.abandoned && last_wait_ends < deadline) {
-            deadline = last_wait_ends;
+        if (heard != board->progress.bell) {
+            heard = board->progress.bell;
+            last_progress = now();
         }
-        if (now() > deadline) {
+        double timeouts = board->progress.abandoned ? 3 : WATCHDOG_TIMEOUTS;
+        if (now() - last_progress > timeouts * (double)suite.timeout_ms / 1000) {
             printf("  the watchdog ends the test; the PEs of mask %#x are still in it\n", busy);
             board->progress.abandoned = true;
             return;

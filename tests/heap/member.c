@@ -27,9 +27,13 @@ static const actor actors[] = {
 
 static pthread_barrier_t all_threads;
 
+void show_progress(void) {
+    board->progress.bell++;
+}
+
 static void arrive(unsigned arrivals) {
     board->progress.arrivals[me.pe] = arrivals;
-    board->progress.bell++;
+    show_progress();
     syscall(SYS_futex, &board->progress.bell, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 

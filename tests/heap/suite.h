@@ -113,6 +113,8 @@ void insist(const char *file, int line, const char *text, ww_status status);
 /* member.c: PEs meet through the suite's own shared memory, not the library. */
 
 void meet(void);
+/* Puts off the watchdog, as meeting does. */
+void show_progress(void);
 ww_status gather(void *user, void *all, const void *mine, size_t size);
 uint64_t sum_over_pes(uint64_t mine);
 uint64_t value_of_pe(int pe, uint64_t mine);
