@@ -7,6 +7,19 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+/* getpid() is a system call, which would cost more than a whole operation on a host heap. */
+static pid_t cached_pid;
+
+static void cache_pid(void) {
+    cached_pid = getpid();
+}
+
+static void cache_pid_across_forks(void) {
+    if (pthread_atfork(NULL, NULL, cache_pid) == 0) {
+        cache_pid();
+    }
+}
+
 static ww_status open_device(ww_context *context) {
     int device = context->settings.device;
     snprintf(context->device, sizeof context->device, "cpu");
@@ -67,6 +80,8 @@ ww_status ww_context_create(ww_context **context, const ww_context_options *opti
         free(created);
         return status;
     }
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, cache_pid_across_forks);
     created->owner = getpid();
     pthread_mutex_init(&created->endpoints_lock, NULL);
     pthread_mutex_init(&created->buffers_lock, NULL);
@@ -150,7 +165,7 @@ ww_status ww_context_check(const ww_context *context) {
     if (!context) {
         return ww_fail(WW_ERR_INVALID, "the context is NULL");
     }
-    if (context->owner != getpid()) {
+    if (context->owner != cached_pid && context->owner != getpid()) {
         return ww_fail(WW_ERR_FORKED,
                        "this context was created before the process was forked; create a new one "
                        "in the child, or start workers with spawn");

@@ -67,6 +67,21 @@ static void no_leaks(void) {
           "GPU memory was lost, unless another program took it");
 }
 
+static void forked_child(void) {
+    char *word = symmetric(8);
+    pid_t child = fork();
+    if (child == 0) {
+        ww_status status = ww_heap_put_value(me.heap, at(word, me.next), 1, 8, WW_BLOCKING);
+        ww_heap_destroy(me.heap);
+        _exit(status);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    EQUAL(status, W_EXITCODE(WW_ERR_FORKED, 0));
+    MUST(ww_team_barrier(me.heap, WW_TEAM_WORLD, WW_BLOCKING));
+    EQUAL(load_word(word, 8), 0);
+}
+
 /* A process that is not in the job, and calls at the socket of its parent, which is. */
 typedef struct stranger {
     pid_t process;
@@ -162,5 +177,6 @@ static void strangers(void) {
 }
 
 const test hygiene_tests[] = {{"hygiene/no-leaks", no_leaks, BLOCKING, NO_HEAP},
+                              {"hygiene/forked-child", forked_child, BLOCKING, PROCESSES},
                               {"hygiene/strangers", strangers, BLOCKING, NO_HEAP | PROCESSES, 2},
                               {0}};
