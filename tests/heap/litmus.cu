@@ -29,9 +29,9 @@ ROUTINE void put_value(PLAYER *p, uint64_t *word, int pe, uint64_t value) {
     keep(p, ww_put_value<scope>(p->pe, ww_at(p->pe, word, pe), value));
 }
 
-ROUTINE uint64_t get_value(PLAYER *p, const uint64_t *word, int pe) {
+ROUTINE uint64_t read_own(PLAYER *p, const uint64_t *word) {
     uint64_t value = 0;
-    keep(p, ww_get_value<scope>(&value, p->pe, ww_at(p->pe, word, pe)));
+    keep(p, ww_get_value<scope>(&value, p->pe, ww_at(p->pe, word, p->number)));
     return value;
 }
 
@@ -71,6 +71,11 @@ ROUTINE void barrier(PLAYER *p, ww_team team) {
 
 ROUTINE void sum(PLAYER *p, ww_team team, uint64_t *to, const uint64_t *from, uint64_t words) {
     keep(p, ww_all_reduce<scope>(p->pe, team, to, from, words, WW_DTYPE_U64, WW_SUM, blockIdx.x));
+}
+
+ROUTINE void dawdle(PLAYER *, unsigned cycles) {
+    for (long long end = clock64() + cycles; clock64() < end;) {
+    }
 }
 
 /* The group is the whole block, and must leave the loop as one. */

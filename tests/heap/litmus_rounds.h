@@ -64,11 +64,13 @@ ROUTINE void receive_message(PLAYER *p, const litmus *t, cell *c, uint64_t round
 /* Each of two PEs writes one word and then reads the other's. At least one must see the write. */
 ROUTINE void buffer_stores(PLAYER *p, const litmus *t, cell *c, uint64_t round) {
     int other = 1 - p->number;
+    /* One PE leaves each round ahead of the other, so some delay makes them collide. */
+    dawdle(p, (int)(round % 2) == p->number ? round / 2 % 512 : 0);
     if (!t->broken) {
         put_value(p, c->data[0], other, round);
     }
     order(p, true);
-    bool saw = get_value(p, c->data[0], p->number) == round;
+    bool saw = read_own(p, c->data[0]) == round;
     put_value(p, c->flag[round % 2], other, 2 * round + saw);
     bool other_saw = wait_for(p, c->flag[round % 2], 2 * round, other) % 2;
     p->violations += !saw && !other_saw;
@@ -111,7 +113,10 @@ ROUTINE void cross_barrier(PLAYER *p, const litmus *t, cell *c, uint64_t round) 
 /* The first messages shrink, so that each leaves its tail in the inbox. The next long ones come
  * when the lane's step counter has wrapped, and those tails could pass for theirs. */
 ROUTINE void reduce_again(PLAYER *p, const litmus *t, cell *c, uint64_t round) {
-    unsigned words = round < 32 ? t->words - 8 * round : round > STEP_WRAP + 8 ? t->words : 1;
+    unsigned words = round < 3               ? t->words
+                     : round < 32            ? 64 - 2 * round
+                     : round > STEP_WRAP + 8 ? 64
+                                             : 1;
     uint64_t pes = t->pes;
     fill(p, c->local[0], words, round + p->number);
     if (!t->broken) {

@@ -178,12 +178,24 @@ static void mismatched(void) {
     check_sticky(memory, WW_ERR_INVALID, "PE ");
 }
 
+/* The first block holds the lane for as long as the other PE stays away. */
+static void lane_used_twice(void) {
+    if (me.pe == 0) {
+        begin();
+        for (; me.script->strand < 2; me.script->strand++) {
+            add((call){BARRIER, .team = WW_TEAM_WORLD});
+        }
+        FAILS(attempt(), WW_ERR_INVALID, "lane");
+    }
+}
+
 /* Each fails its heap, so it has no more than one actor of a kind. */
 const test failure_tests[] = {
     {"mismatch/size", mismatched, BLOCKING | WARP, 0, 2, .variant = ON_SIZE},
     {"mismatch/algorithm", mismatched, BLOCKING | STREAM | BLOCK, 0, 2, .variant = ON_ALGORITHM},
     {"mismatch/operation", mismatched, NONBLOCKING, 0, 2, .variant = ON_OPERATION},
     {"mismatch/kind", mismatched, BLOCKING | THREAD, 0, 2, .variant = ON_KIND},
+    {"mismatch/lane-used-twice", lane_used_twice, BLOCK, 0, 2},
     {"left/no-failure", leaving_is_no_failure, BLOCKING, 0, 2},
     {"left/wait", left, BLOCKING | WARP, 0, 2, .variant = WAITING},
     {"left/reduction", left, BLOCKING | STREAM, 0, 2, .variant = REDUCING},

@@ -3,6 +3,7 @@
 #include "suite.h"
 
 #include <sched.h>
+#include <warpway/detail/layout.h>
 
 #define COPIES_IN_KERNEL 16
 
@@ -32,10 +33,10 @@ static void put_value(player *p, const uint64_t *word, int pe, uint64_t value) {
     keep(p, ww_heap_put_value(p->heap, at(word, pe), value, 8, WW_NONBLOCKING));
 }
 
-static uint64_t get_value(player *p, const uint64_t *word, int pe) {
-    uint64_t value = 0;
-    keep(p, ww_heap_get_value(&value, p->heap, at(word, pe), 8, WW_BLOCKING));
-    return value;
+/* Directly, since the many stores of a call would by themselves push out the one on trial. */
+static uint64_t read_own(player *p, const uint64_t *word) {
+    (void)p;
+    return __atomic_load_n(word, __ATOMIC_RELAXED);
 }
 
 static void put_nbi(player *p, const uint64_t *to, int pe, const uint64_t *from, uint64_t words) {
@@ -74,6 +75,12 @@ static void barrier(player *p, ww_team team) {
 
 static void sum(player *p, ww_team team, uint64_t *to, const uint64_t *from, uint64_t words) {
     keep(p, ww_team_all_reduce(p->heap, team, to, from, words, WW_DTYPE_U64, WW_SUM, WW_BLOCKING));
+}
+
+static void dawdle(player *p, unsigned cycles) {
+    (void)p;
+    for (volatile unsigned i = 0; i < cycles; i++) {
+    }
 }
 
 static void relax(player *p, unsigned tries) {
@@ -136,6 +143,16 @@ static uint64_t violations_in(litmus trial) {
     return violations;
 }
 
+/* Mistaking an old packet for a new one takes bad luck, so this looks for the packets themselves:
+ * those of the first, longest messages must be gone once the lane's steps have wrapped. */
+static void check_inbox(litmus trial) {
+    ww_pe pe = ww_heap_pe(me.heap);
+    const char *tail = wwi_team_of(&pe, trial.team)->inboxes[0] + 2 * KIB;
+    bool swept = difference(tail, (char[256]){0}, 256) == 256;
+    CHECK(trial.rounds < 2 || swept == (trial.rounds > STEP_WRAP), "the inbox is %s",
+          swept ? "empty too soon" : "not swept");
+}
+
 static void litmus_test(void) {
     litmus trial = {.kind = me.test->variant & 0xFF, .words = me.test->variant >> 8, .rounds = 2};
     bool in_a_row = trial.kind == REDUCTIONS_IN_A_ROW;
@@ -154,6 +171,9 @@ static void litmus_test(void) {
         trial.rounds = STEP_WRAP + 100;
     }
     EQUAL(violations_in(trial), 0);
+    if (in_a_row && me.pe < trial.pes) {
+        check_inbox(trial);
+    }
 
     uint64_t operations = 0;
     uint64_t bytes = 0;
