@@ -1,6 +1,7 @@
 /* A five-point stencil on a torus that is split among a 2-D grid of PEs. Before each step, a PE
- * puts its four edges into its neighbours' halos as tiles, and signals them. nvcc -std=c++17
- * halo.cu $(pkg-config --cflags --libs warpway) && mpirun -n 4 a.out */
+ * puts its four edges into its neighbours' halos as tiles, and signals them.
+ *
+ *   nvcc -std=c++17 halo.cu $(pkg-config --cflags --libs warpway) && mpirun -n 4 a.out */
 #include "job.cuh"
 
 #include <vector>
@@ -29,7 +30,8 @@ static __host__ __device__ unsigned first_value(int row, int column) {
 
 /* The steps alternate between two planes. A neighbour can be only one step ahead, so it never
  * writes the halo that this PE is reading. */
-static __global__ void run(ww_pe pe, int across, unsigned *planes, uint64_t *steps_sent) {
+static __global__ void __launch_bounds__(512)
+    run(ww_pe pe, int across, unsigned *planes, uint64_t *steps_sent) {
     const edge edges[4] = {{-1, 0, PITCH + 1, ((SIDE + 1) * PITCH) + 1},
                            {1, 0, (SIDE * PITCH) + 1, 1},
                            {0, -1, PITCH + 1, PITCH + SIDE + 1},

@@ -141,7 +141,7 @@ class Heap:
         address = self._member.call(_native.heap_pointer, view.address, self._peer(pe))
         if not address:
             raise UnavailableError(f"the heap of PE {pe} is not mapped here; use put and get")
-        dtype, item_size = self._framework.element(view.dtype_name)
+        dtype, item_size = self._framework.element(tensor.dtype)
         memory = self._framework.borrow(self._member.mapping(), address, view.span or item_size)
         return self._framework.restride(memory.view(dtype), view.shape, view.strides)
 

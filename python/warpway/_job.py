@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 import time
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 from . import _native
 from ._view import whole_number
-from .errors import DeadlineError, InvalidArgumentError
+from .errors import DeadlineError, InvalidArgumentError, PeerError
 
 AllGather = Callable[[bytes], Sequence[bytes]]
 
@@ -57,9 +58,13 @@ def _torch_job(group: Any, timeout: float) -> Job:
     # The store may outlast a restart of torchrun's workers.
     prefix = f"warpway/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
 
-    def all_gather(mine: bytes) -> list[bytes]:
-        exchange = store.add(f"{prefix}/exchanges/{pe}", 1)
-        keys = [f"{prefix}/{exchange}/{rank}" for rank in range(pe_count)]
+    # Counted by heap, so that ranks stay in step even if a start fails partway on some.
+    heap = store.add(f"{prefix}/heaps/{pe}", 1)
+    exchanges = itertools.count()
+
+    def exchange(mine: bytes) -> list[bytes]:
+        place = f"{prefix}/{heap}/{next(exchanges)}"
+        keys = [f"{place}/{rank}" for rank in range(pe_count)]
         store.set(keys[pe], mine)  # type: ignore[arg-type]
         deadline = time.monotonic() + timeout
         absent = list(range(pe_count))
@@ -71,6 +76,14 @@ def _torch_job(group: Any, timeout: float) -> Job:
                 )
             time.sleep(0.002)
         return [store.get(key) for key in keys]
+
+    def all_gather(mine: bytes) -> list[bytes]:
+        try:
+            return exchange(mine)
+        except distributed.DistError as error:
+            raise PeerError(
+                f"the group's store is gone, so its host (usually PE 0) has died: {error}"
+            ) from error
 
     return _callers_job(all_gather, pe, pe_count)
 

@@ -58,6 +58,7 @@ class Member:
         self._process = os.getpid()
         self._streams: set[int] = set()
         self._starts: list[int] = []
+        self._addresses: dict[int, int] = {}  # by the id of the tensor
         self._allocations: dict[int, tuple[int, Any]] = {}
         # This runs at exit too. Otherwise the others would take this PE for dead.
         self._departure = weakref.finalize(
@@ -66,7 +67,7 @@ class Member:
 
     def close(self, report_failure: bool) -> None:
         mapping, self._mapping = self._mapping, None
-        self._starts, self._allocations = [], {}
+        self._starts, self._addresses, self._allocations = [], {}, {}
         if mapping and self._departure.detach():
             if os.getpid() == self._process:
                 self._streams.add(self.framework.stream())
@@ -116,20 +117,20 @@ class Member:
 
     def add(self, address: int, size: int, tensor: Any) -> None:
         self._allocations[address] = size, tensor
+        self._addresses[id(tensor)] = address
         bisect.insort(self._starts, address)
 
     def address_of(self, tensor: Any) -> int:
         self.mapping()
-        for address, (_, allocated) in self._allocations.items():
-            if allocated is tensor:
-                return address
+        if id(tensor) in self._addresses:
+            return self._addresses[id(tensor)]
         raise InvalidArgumentError(
             "only the very tensor that this heap's zeros() gave can be freed, and only once"
         )
 
     def remove(self, address: int) -> None:
-        self._starts.remove(address)
-        del self._allocations[address]
+        del self._starts[bisect.bisect_left(self._starts, address)]
+        del self._addresses[id(self._allocations.pop(address)[1])]
 
     def local(self, name: str, tensor: Any, to_write: bool = False) -> View:
         self.mapping()

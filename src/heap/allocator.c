@@ -71,7 +71,9 @@ ww_status ww_allocator_take(uint64_t *offset, ww_allocator *self, uint64_t size,
         uint64_t end = gap.offset + gap.size;
         *offset = ww_round_up(gap.offset, ww_max(alignment, GRAIN));
         if (*offset <= end && size <= end - *offset) {
-            uint64_t after = *offset + ww_round_up(size, GRAIN);
+            /* Slivers between like allocations would be searched by every later one. */
+            uint64_t after =
+                ww_min(*offset + ww_round_up(size, ww_min(ww_max(alignment, GRAIN), 4096)), end);
             WW_TRY(record(self, (ww_extent){*offset, after - *offset}));
             splice(self, i, 1, (ww_extent){gap.offset, *offset - gap.offset},
                    (ww_extent){after, end - after});

@@ -7,9 +7,6 @@
 #include <stdio.h>
 #include <warpway/text.h>
 
-/* Several of the monitor's heartbeats. */
-#define SILENCE_SECONDS 0.2
-
 const char *ww_heap_op_name(wwi_op op) {
     static const char *const names[] = {[WWI_PUT] = "put",
                                         [WWI_GET] = "get",
@@ -40,7 +37,7 @@ static const char *plain_refusal(wwi_fault fault) {
     case WWI_BAD_TYPE:
         return "it does not take this type or size";
     case WWI_BAD_TILE:
-        return "the tile's pitch or step is less than its row size";
+        return "the tile's pitch or step is too small, so that rows would overlap";
     case WWI_BAD_RANK:
         return "the root is not a rank of the team";
     case WWI_BAD_LANE:
@@ -88,7 +85,8 @@ static ww_status fail_timed_out(ww_heap *heap, const char *name, int witness, in
     for (int pe = 0; pe < heap->pe.count; pe++) {
         bool left = __atomic_load_n(&heap->pinned->health.left[pe], __ATOMIC_ACQUIRE);
         double heard = heap->monitor.heard[pe];
-        if (pe != witness && (left || (heard > 0 && ww_now() - heard > SILENCE_SECONDS))) {
+        if (pe != witness &&
+            (left || (heard > 0 && ww_now() - heard > 5 * ww_heap_heartbeat(heap)))) {
             size_t used = strlen(absent);
             snprintf(absent + used, sizeof absent - used,
                      left ? "; PE %d has left the job" : "; PE %d is stopped or hung", pe);

@@ -99,6 +99,11 @@ static inline double ww_heap_timeout(const ww_heap *heap) {
     return ww_settings_timeout(&heap->context->settings);
 }
 
+/* Seconds. Each PE tells every other, so larger jobs beat slower. */
+static inline double ww_heap_heartbeat(const ww_heap *heap) {
+    return heap->pe.count < 8 ? 0.04 : 0.005 * heap->pe.count;
+}
+
 static inline bool ww_heap_is_near(const ww_heap *heap, int pe) {
     return strcmp(heap->cards[pe].machine, heap->cards[heap->pe.number].machine) == 0;
 }

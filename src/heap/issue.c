@@ -142,6 +142,11 @@ static ww_status copy(ww_heap *heap, const ww_move *move, void *issuer) {
     return WW_OK;
 }
 
+static bool is_plain(const ww_heap *heap, ww_signal signal) {
+    const wwi_peer *peer = &heap->peers[wwi_peer_of(signal.address)];
+    return signal.op == WW_ATOMIC_ADD ? peer->atomics : peer->mapped;
+}
+
 ww_status ww_heap_issue_move(ww_heap *heap, ww_move move, void *issuer) {
     move.tile = wwi_joined(move.tile);
     if (!heap->gpu) {
@@ -159,7 +164,13 @@ ww_status ww_heap_issue_move(ww_heap *heap, ww_move move, void *issuer) {
                  ((flags & WWI_CFT) &&
                   ((flags & WWI_PREFER_HANDLES) || !heap->bases[wwi_peer_of(move.remote)]));
     ww_heap_job job = {.move = move};
-    if (move.signals && on_gpu && bytes <= 2 * BYTES_PER_BLOCK) {
+    /* Where a path may be lacking, only one kernel for both can hold back the put or the signal. */
+    bool surely_runs =
+        heap->bases[wwi_peer_of(move.remote)] && (!move.signals || is_plain(heap, move.signal));
+    if (move.signals && !surely_runs && !on_gpu) {
+        return ww_heap_refuse(heap, WWI_NO_PATH, WWI_SIGNAL, wwi_peer_of(move.signal.address));
+    }
+    if (move.signals && on_gpu && (bytes <= 2 * BYTES_PER_BLOCK || !surely_runs)) {
         WW_TRY(launch(heap, WW_HEAP_MOVE, 1, &job, issuer));
         return await(heap, issuer);
     }

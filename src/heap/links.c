@@ -120,7 +120,8 @@ typedef struct exchange {
     size_t next_caller;
 } exchange;
 
-/* Leaves `out` at -1 while the peer's queue of callers is full. */
+/* Leaves `out` at -1 while the peer's queue of callers is full, or too many descriptors are in
+ * flight. */
 static ww_status greet(const exchange *self, int pe) {
     const ww_link_address *address = &self->addresses[pe];
     int *out = &self->links->peers[pe].out;
@@ -142,8 +143,13 @@ static ww_status greet(const exchange *self, int pe) {
                        "machine as one user",
                        pe);
     }
+    int gifts[2] = {self->gifts[0], who.pid == getpid() ? -1 : self->gifts[1]};
     if (send_with(*out, (greeting){{address->secret[0], address->secret[1]}, self->job->pe},
-                  self->gifts)) {
+                  gifts)) {
+        return WW_OK;
+    }
+    if (errno == ETOOMANYREFS) {
+        ww_descriptor_close(out);
         return WW_OK;
     }
     return errno == EPIPE || errno == ECONNRESET

@@ -22,20 +22,19 @@ const char *ww_heap_obstacle(const ww_heap *heap, ww_heap_path path) {
     return *heap->obstacles[path] ? heap->obstacles[path] : NULL;
 }
 
-static ww_status read_counters(wwi_counter counters[WWI_COUNTER_SHARDS][8], ww_heap *heap) {
+static ww_status read_counters(wwi_shard *shards, ww_heap *heap) {
     wwi_state *state = wwi_state_of(&heap->pe);
     if (!heap->gpu) {
-        for (int path = 0; path < WWI_PATHS; path++) {
-            counters[0][path] = (wwi_counter){
-                __atomic_load_n(&state->counters[0][path].operations, __ATOMIC_RELAXED),
-                __atomic_load_n(&state->counters[0][path].bytes, __ATOMIC_RELAXED)};
+        for (size_t i = 0; i < sizeof *shards / sizeof(uint64_t); i++) {
+            ((uint64_t *)shards)[i] =
+                __atomic_load_n((uint64_t *)state->shards + i, __ATOMIC_RELAXED);
         }
         return WW_OK;
     }
     pthread_mutex_lock(&heap->stream_lock);
-    ww_status status = ww_heap_read(heap, counters, state->counters, sizeof state->counters);
+    ww_status status = ww_heap_read(heap, shards, state->shards, sizeof state->shards);
     pthread_mutex_unlock(&heap->stream_lock);
-    counters[0][WW_HEAP_PEER_COPY] = (wwi_counter){heap->copies, heap->copied_bytes};
+    shards->paths[WW_HEAP_PEER_COPY] = (wwi_counter){heap->copies, heap->copied_bytes};
     return status;
 }
 
@@ -44,14 +43,18 @@ ww_status ww_heap_count(uint64_t *operations, uint64_t *bytes, ww_heap *heap, ww
     if ((unsigned)path >= WWI_PATHS) {
         return ww_fail(WW_ERR_INVALID, "%d is not a path of the heap", (int)path);
     }
-    wwi_counter counters[WWI_COUNTER_SHARDS][8] = {0};
+    wwi_shard shards[WWI_COUNTER_SHARDS] = {0};
     WW_TRY(ww_context_enter(heap->context));
-    ww_status status = read_counters(counters, heap);
+    ww_status status = read_counters(shards, heap);
     ww_context_leave(heap->context);
     wwi_counter total = {0};
-    for (int shard = 0; shard < WWI_COUNTER_SHARDS; shard++) {
-        total.operations += counters[shard][path].operations;
-        total.bytes += counters[shard][path].bytes;
+    for (const wwi_shard *shard = shards; shard < shards + WWI_COUNTER_SHARDS; shard++) {
+        total.operations += shard->paths[path].operations;
+        total.bytes += shard->paths[path].bytes;
+        for (int i = 0; i < 4 && path == WW_HEAP_PEER; i++) {
+            total.operations += shard->words[i];
+            total.bytes += shard->words[i] << i;
+        }
     }
     if (operations) {
         *operations = total.operations;

@@ -119,10 +119,12 @@ WWI_FN uint64_t wwi_update(void *word, unsigned size, ww_atomic_op op, uint64_t 
                      : wwi_update32(word, op, (uint32_t)operand, (uint32_t)expected);
 }
 
-WWI_FN void wwi_count(const ww_pe *pe, ww_heap_path path, uint64_t bytes) {
-    wwi_counter *counter = &wwi_state_of(pe)->counters[0][path];
-    __atomic_fetch_add(&counter->operations, 1, __ATOMIC_RELAXED);
-    __atomic_fetch_add(&counter->bytes, bytes, __ATOMIC_RELAXED);
+WWI_FN wwi_shard *wwi_own_shard(const ww_pe *pe) {
+    return wwi_state_of(pe)->shards;
+}
+
+WWI_FN void wwi_count(uint64_t *counter, uint64_t amount) {
+    __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED);
 }
 
 WWI_FN void wwi_copy(ww_scope scope, char *destination, const char *source, ww_tile tile) {

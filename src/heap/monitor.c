@@ -12,8 +12,6 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#define HEARTBEAT_SECONDS 0.04
-
 typedef struct notice {
     uint64_t failure;
     uint64_t leaving;
@@ -26,13 +24,20 @@ static void adopt(ww_heap *heap, uint64_t failure) {
     }
 }
 
+/* Its threads stop and die together, so they need no heartbeats. */
+static bool is_own_process(const ww_heap *heap, int pe) {
+    return heap->cards[pe].link.pid == heap->context->owner;
+}
+
 /* Heartbeats do not pile up for a stopped peer, so there is always room for the last word. */
 static void tell_all(const ww_heap *heap, bool leaving) {
     notice news = {__atomic_load_n(&heap->pinned->health.failure, __ATOMIC_ACQUIRE), leaving};
     for (const ww_link *link = heap->links.peers; link < heap->links.peers + heap->pe.count;
          link++) {
         int unread = 0;
-        if (link->out >= 0 &&
+        bool needed =
+            leaving || news.failure || !is_own_process(heap, (int)(link - heap->links.peers));
+        if (link->out >= 0 && needed &&
             (leaving || (ioctl(link->out, SIOCOUTQ, &unread) == 0 && unread == 0))) {
             send(link->out, &news, sizeof news, MSG_NOSIGNAL);
         }
@@ -44,7 +49,7 @@ static bool listen_to(ww_heap *heap, int pe, bool has_ended) {
     notice news = {0};
     ssize_t size = 0;
     while ((size = recv(heap->links.peers[pe].in, &news, sizeof news, 0)) == sizeof news) {
-        heap->monitor.heard[pe] = ww_now();
+        heap->monitor.heard[pe] = is_own_process(heap, pe) ? 0 : ww_now();
         adopt(heap, news.failure);
         if (news.leaving) {
             __atomic_store_n(&heap->pinned->health.left[pe], 1, __ATOMIC_RELEASE);
@@ -72,11 +77,11 @@ static void *watch(void *argument) {
     for (double next_beat = 0; !watched[0].revents;) {
         if (ww_now() >= next_beat) {
             tell_all(heap, false);
-            next_beat = ww_now() + HEARTBEAT_SECONDS;
+            next_beat = ww_now() + ww_heap_heartbeat(heap);
         }
         ww_heap_log_drain(heap);
         poll(watched, (2 * count) + 1,
-             heap->pe.flags & WWI_LOG ? 2 : (int)(HEARTBEAT_SECONDS * 1000));
+             heap->pe.flags & WWI_LOG ? 2 : (int)(ww_heap_heartbeat(heap) * 1000));
         for (size_t pe = 0; pe < count; pe++) {
             if ((sockets[pe].revents | processes[pe].revents) &&
                 !listen_to(heap, (int)pe, processes[pe].revents)) {
@@ -89,7 +94,8 @@ static void *watch(void *argument) {
 
 ww_status ww_monitor_start(ww_heap *heap) {
     for (int pe = 0; pe < heap->pe.count; pe++) {
-        heap->monitor.heard[pe] = heap->links.peers[pe].in >= 0 ? ww_now() : 0;
+        heap->monitor.heard[pe] =
+            heap->links.peers[pe].in >= 0 && !is_own_process(heap, pe) ? ww_now() : 0;
     }
     if ((heap->monitor.stop = eventfd(0, EFD_CLOEXEC)) < 0) {
         return ww_fail_system(errno, "the heap", "start its monitor");

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 typedef struct mapping {
-    pid_t process; /* a forked child inherits this table, but none of the mappings */
+    pid_t process; /* a forked child keeps what it inherits, for pointers that it may hold */
     ino_t inode;
     char *reserved;
     uint64_t reserved_size;
@@ -38,10 +38,8 @@ static ww_status map(char **start, int descriptor, ino_t inode, uint64_t size) {
         return ww_fail_system(errno, "the heap", "reserve addresses");
     }
     made.start = (char *)ww_round_up((uintptr_t)made.reserved, WW_HUGE_PAGE);
-    /* A forked child is no member, and would keep the memory after the job is killed. */
     bool mapped = mmap(made.start, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, descriptor,
-                       0) != MAP_FAILED &&
-                  madvise(made.start, size, MADV_DONTFORK) == 0;
+                       0) != MAP_FAILED;
     ww_status status =
         mapped ? WW_APPEND(mappings, made) : ww_fail_system(errno, "the heap", "map shared memory");
     if (status == WW_OK) {

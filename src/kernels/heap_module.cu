@@ -12,28 +12,31 @@ static __device__ __forceinline__ ww_pe enter(const ww_heap_job &job) {
     return pe;
 }
 
-static __device__ __forceinline__ void leave(ww_pe &pe) {
-    if (pe.smem) {
-        wwi_smem_release(&pe);
-    }
+/* What was queued behind a wait that failed must not pass on bytes that never came. */
+static __device__ __forceinline__ bool has_failed(const ww_pe &pe) {
+    return wwi_any(WW_BLOCK, wwi_load(&wwi_state_of(&pe)->failed, 8));
 }
 
 extern "C" __global__ void ww_heap_word(const __grid_constant__ ww_heap_job job) {
     ww_pe pe = enter(job);
-    ww_run_word(&pe, &job.word);
-    leave(pe);
+    if (!has_failed(pe)) {
+        ww_run_word(&pe, &job.word);
+    }
+    wwi_smem_release(&pe);
 }
 
 extern "C" __global__ void __launch_bounds__(WW_HEAP_THREADS, WW_HEAP_BLOCKS_PER_SM)
     ww_heap_move(const __grid_constant__ ww_heap_job job) {
     ww_pe pe = enter(job);
-    ww_run_move(&pe, WW_BLOCK, &job.move, blockIdx.x, gridDim.x);
-    leave(pe);
+    if (!has_failed(pe)) {
+        ww_run_move(&pe, WW_BLOCK, &job.move, blockIdx.x, gridDim.x);
+    }
+    wwi_smem_release(&pe);
 }
 
 extern "C" __global__ void __launch_bounds__(WW_HEAP_THREADS, WW_HEAP_BLOCKS_PER_SM)
     ww_heap_collect(const __grid_constant__ ww_heap_job job) {
     ww_pe pe = enter(job);
     ww_run_collective(&pe, WW_BLOCK, job.collective, blockIdx.x, gridDim.x);
-    leave(pe);
+    wwi_smem_release(&pe);
 }

@@ -30,22 +30,20 @@ WWI_FN ww_status ww_run_word(const ww_pe *pe, const ww_word *word) {
 /* Part `index` of `count`. A move that signals has one part. */
 WWI_FN ww_status ww_run_move(const ww_pe *pe, ww_scope scope, const ww_move *move, unsigned index,
                              unsigned count) {
+    if (move->signals) {
+        return wwi_put_signal(pe, scope, move->remote, move->local, move->tile.row_size,
+                              move->signal);
+    }
     char *remote = pe->base + move->remote.offset;
     char *destination = move->op == WWI_PUT ? remote : move->local;
     const char *source = move->op == WWI_PUT ? move->local : remote;
     ww_tile tile = move->tile;
     wwi_narrow(&destination, &source, &tile, index, count);
-    if (!wwi_is_empty(tile)) {
-        ww_address address =
-            wwi_at(pe, move->op == WWI_PUT ? destination : source, wwi_peer_of(move->remote));
-        WWI_TRY(wwi_move(pe, scope, move->op, address,
-                         move->op == WWI_PUT ? (char *)source : destination, tile, true));
-    }
-    if (!move->signals) {
-        return WW_OK;
-    }
-    WWI_TRY(wwi_quiet(pe, scope, false));
-    return wwi_signal(pe, scope, move->signal);
+    bool puts = move->op == WWI_PUT;
+    ww_address address = wwi_at(pe, puts ? destination : source, wwi_peer_of(move->remote));
+    return wwi_is_empty(tile) ? WW_OK
+                              : wwi_move(pe, scope, move->op, address,
+                                         puts ? (char *)source : destination, tile, true);
 }
 
 /* Each part is a collective of its own, on a lane of its own. */

@@ -120,6 +120,32 @@ static void absent(void) {
     FAILS(ww_heap_check(me.heap), WW_ERR_TIMEOUT, "PE 1");
 }
 
+/* Each latecomer arrives within a deadline of the last, which must not start the deadline over. */
+static void latecomers(void) {
+    double deadline = (double)me.timeout_ms / 1000;
+    meet();
+    double start = now();
+    pause_for(0.8 * deadline * me.pe);
+    if (me.pe < me.count - 1) {
+        FAILS(ww_team_barrier(me.heap, WW_TEAM_WORLD, WW_BLOCKING), WW_ERR_TIMEOUT, "waited");
+    }
+    CHECK(me.pe > 0 || now() - start < 2.2 * deadline, "that took %.2f s", now() - start);
+}
+
+/* What a stream holds behind a wait that fails would vouch for bytes that never came. */
+static void queued_behind(void) {
+    char *memory = symmetric(64);
+    if (me.pe == 0) {
+        ww_signal signal = {at(memory + 8, 0), WW_ATOMIC_SET, 1};
+        begin();
+        add((call){WAIT, .local = memory, .op = WW_NE, .dtype = WW_DTYPE_U32, .who = CULPRIT});
+        add((call){SIGNAL, .signal = signal});
+        add((call){PUT_SIGNAL, at(memory + 16, 0), memory + 32, .size = 16, .signal = signal});
+        FAILS(attempt(), WW_ERR_TIMEOUT, "PE 1");
+        EQUAL(load_word(memory + 8, 8), 0);
+    }
+}
+
 static void left(void) {
     char *memory = symmetric(MIB + 8);
     meet();
@@ -201,6 +227,8 @@ const test failure_tests[] = {
     {"left/reduction", left, BLOCKING | STREAM, 0, 2, .variant = REDUCING},
     {"absent/wait", absent, BLOCKING | STREAM | THREAD, SHORT_DEADLINE, 2, .variant = WAITING},
     {"absent/reduction", absent, BLOCK, SHORT_DEADLINE, 2, .variant = REDUCING},
+    {"absent/latecomers", latecomers, BLOCKING, SHORT_DEADLINE, 4},
+    {"absent/queued-behind", queued_behind, STREAM, SHORT_DEADLINE, 2},
     {"stop/barrier", stopped, BLOCKING, SHORT_DEADLINE | PROCESSES, 2, .variant = AT_BARRIER},
     {"kill/wait", killed, BLOCKING | STREAM | BLOCK, PROCESSES, 2, .variant = WAITING_FOR_ANY},
     {"kill/barrier", killed, BLOCKING, PROCESSES, 2, .variant = AT_BARRIER},

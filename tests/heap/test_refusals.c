@@ -105,6 +105,28 @@ static void bad_collectives(char *first, char *end) {
     }
 }
 
+static void overlaps(char *first) {
+    ww_tile strided = {4, 16, 64, 64};
+    ww_dtype f32 = WW_DTYPE_F32;
+    refuse((call){PUT, at(first + 8, me.pe), first, .size = 16}, "overlap");
+    refuse((call){GET_TILE, at(first + 64, me.pe), first, .tile = strided}, "overlap");
+    for (int shift = 52; shift <= 76; shift += 12) {
+        refuse((call){REDUCE_TILE, .local = first + shift, .source = first, .tile = strided,
+                      .dtype = f32},
+               "overlap");
+    }
+    refuse((call){REDUCE_TILE, .local = first + 16, .source = first, .tile = {4, 64, 64, 64},
+                  .dtype = f32},
+           "overlap");
+    refuse((call){BROADCAST_TILE, .local = first, .source = first, .tile = {4, 16, 64, 32}},
+           "overlap");
+    if (me.count > 1) {
+        refuse((call){ALL_GATHER_TILE, .local = first + KIB, .source = first, .size = 64,
+                      .tile = strided},
+               "step");
+    }
+}
+
 /* The counters lie right past the heap, and count nothing that was refused. */
 static void refusals(void) {
     ww_pe pe = ww_heap_pe(me.heap);
@@ -117,6 +139,7 @@ static void refusals(void) {
     meet();
     bad_addresses(pe.base, pe.base + pe.size);
     bad_forms(pe.base);
+    overlaps(pe.base);
     bad_collectives(pe.base, pe.base + pe.size);
     meet();
     NOTE("the end");

@@ -41,6 +41,17 @@ static __global__ void mistake(arena *a, bool wait) {
     }
 }
 
+static __global__ void test_for_ever(arena *a) {
+    while (!nvshmem_int_test(a->flags, NVSHMEM_CMP_EQ, 1)) {
+    }
+}
+
 void launch_mistake(arena *a, const char *which, cudaStream_t stream) {
-    mistake<<<1, 1, 0, stream>>>(a, strcmp(which, "wait") == 0);
+    if (strcmp(which, "desert") != 0) {
+        mistake<<<1, 1, 0, stream>>>(a, strcmp(which, "wait") == 0);
+    } else if (nvshmem_my_pe() == 0) {
+        test_for_ever<<<1, 1, 0, stream>>>(a);
+    } else {
+        exit(0);
+    }
 }

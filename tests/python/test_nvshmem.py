@@ -79,3 +79,10 @@ def test_a_mistake_in_a_kernel_traps_and_is_explained_at_exit(built, gpu, mistak
     assert "cudaStreamSynchronize" in check
     assert explanation.startswith("warpway: PE 0: ")
     assert words in explanation
+
+
+@pytest.mark.gpu
+def test_a_loop_of_tests_ends_when_the_peer_is_gone(built, gpu):
+    done = run_job(2, built / "nvshmem-gpu", "desert")
+    assert done.returncode != 0
+    assert "PE 1 died" in done.stderr

@@ -52,43 +52,42 @@ WWI_FN ww_status wwi_move(const ww_pe *pe, ww_scope scope, wwi_op op, ww_address
     if (!route.found) {
         return wwi_refuse(pe, WWI_NO_PATH, op, peer);
     }
+    wwi_note(pe, op, scope, route, peer, tile.rows * tile.row_size);
     char *destination = op == WWI_PUT ? wwi_mapped(pe, remote) : local;
     const char *source = op == WWI_PUT ? local : wwi_mapped(pe, remote);
-    ww_status status = WW_OK;
-    switch (route.path) {
 #if WWI_HAS_CFT
-    case WW_HEAP_CFT:
+    if (route.path == WW_HEAP_CFT) {
+        uint32_t endpoint = wwi_endpoint_of(pe, peer);
         wwi_converge(scope);
-        status = op == WWI_PUT ? wwi_cft_put(pe, scope, wwi_endpoint_of(pe, peer), false, peer,
-                                             remote.offset, local, tile, complete)
-                               : wwi_cft_get(pe, scope, wwi_endpoint_of(pe, peer), peer, local,
-                                             remote.offset, tile);
-        break;
+        return op == WWI_PUT ? wwi_cft_put(pe, scope, endpoint, false, peer, remote.offset, local,
+                                           tile, complete)
+                             : wwi_cft_get(pe, scope, endpoint, peer, local, remote.offset, tile);
+    }
 #endif
 #if WWI_SM >= 90
-    case WW_HEAP_PEER_TMA:
+    if (route.path == WW_HEAP_PEER_TMA) {
         wwi_tma_copy(pe, scope, destination, source, tile, complete);
-        break;
-#endif
-    default:
-        (void)complete;
-        wwi_converge(scope);
-        if (destination != source) {
-            wwi_copy(scope, destination, source, tile);
-        }
+        return WW_OK;
     }
-    wwi_note(pe, op, scope, route, peer, tile.rows * tile.row_size);
-    return status;
+#endif
+    (void)complete;
+    wwi_converge(scope);
+    if (destination != source) {
+        wwi_copy(scope, destination, source, tile);
+    }
+    return WW_OK;
 }
 
-WWI_FN ww_status wwi_checked_move(const ww_pe *pe, ww_scope scope, wwi_op op, ww_address remote,
-                                  char *local, ww_tile tile, bool complete) {
-    wwi_fault fault = wwi_check_move(pe, op, remote, local, tile);
+/* A call, and not inlined: the compiler would otherwise hoist the routing out of the caller's
+ * loops, and double the registers of its kernel. */
+WWI_OUTLINED ww_status wwi_checked_move(ww_pe pe, ww_scope scope, wwi_op op, ww_address remote,
+                                        char *local, ww_tile tile, bool complete) {
+    wwi_fault fault = wwi_check_move(&pe, op, remote, local, tile);
     ww_status status = WW_OK;
     if (fault) {
-        status = wwi_refuse(pe, fault, op, wwi_peer_of(remote));
+        status = wwi_refuse(&pe, fault, op, wwi_peer_of(remote));
     } else if (!wwi_is_empty(tile)) {
-        status = wwi_move(pe, scope, op, remote, local, tile, complete);
+        status = wwi_move(&pe, scope, op, remote, local, tile, complete);
     }
     wwi_converge(scope);
     return status;
@@ -96,12 +95,12 @@ WWI_FN ww_status wwi_checked_move(const ww_pe *pe, ww_scope scope, wwi_op op, ww
 
 WWI_FN ww_status wwi_put(const ww_pe *pe, ww_scope scope, ww_address destination,
                          const void *source, ww_tile tile, bool blocking) {
-    return wwi_checked_move(pe, scope, WWI_PUT, destination, (char *)source, tile, blocking);
+    return wwi_checked_move(*pe, scope, WWI_PUT, destination, (char *)source, tile, blocking);
 }
 
 WWI_FN ww_status wwi_get(const ww_pe *pe, ww_scope scope, void *destination, ww_address source,
                          ww_tile tile) {
-    return wwi_checked_move(pe, scope, WWI_GET, source, (char *)destination, tile, true);
+    return wwi_checked_move(*pe, scope, WWI_GET, source, (char *)destination, tile, true);
 }
 
 /* One fence serves the group: it covers what the barrier before it has ordered, and the barrier

@@ -84,6 +84,25 @@ WWI_PURE wwi_fault wwi_check_range(const ww_pe *pe, ww_address address, uint64_t
     return wwi_fits(pe, address.offset, extent) ? WWI_FINE : WWI_OUTSIDE;
 }
 
+/* Whether the tile as written at `destination` may share a byte with the tile as read at `source`.
+ * Tiles of one pitch can interleave; of two pitches, they are taken to meet if their extents do. */
+WWI_PURE bool wwi_meets(uint64_t destination, uint64_t source, ww_tile tile) {
+    if (destination >= source + wwi_extent(tile, tile.source_pitch) ||
+        source >= destination + wwi_extent(tile, tile.destination_pitch)) {
+        return false;
+    }
+    if (tile.rows == 1 || tile.destination_pitch != tile.source_pitch) {
+        return true;
+    }
+    uint64_t shift =
+        (destination > source ? destination - source : source - destination) % tile.source_pitch;
+    return shift < tile.row_size || shift > tile.source_pitch - tile.row_size;
+}
+
+WWI_PURE bool wwi_is_in_place(uint64_t destination, uint64_t source, ww_tile tile) {
+    return destination == source && (tile.rows == 1 || tile.destination_pitch == tile.source_pitch);
+}
+
 WWI_PURE wwi_fault wwi_check_move(const ww_pe *pe, wwi_op op, ww_address remote, const void *local,
                                   ww_tile tile) {
     if (wwi_is_bad_tile(tile)) {
@@ -95,7 +114,13 @@ WWI_PURE wwi_fault wwi_check_move(const ww_pe *pe, wwi_op op, ww_address remote,
     if (local_offset <= pe->size && !wwi_fits(pe, local_offset, op == WWI_PUT ? read : written)) {
         return WWI_OUTSIDE;
     }
-    return wwi_check_range(pe, remote, op == WWI_PUT ? written : read);
+    wwi_fault fault = wwi_check_range(pe, remote, op == WWI_PUT ? written : read);
+    if (fault || wwi_peer_of(remote) != pe->number || local_offset >= pe->size) {
+        return fault;
+    }
+    uint64_t to = op == WWI_PUT ? remote.offset : local_offset;
+    uint64_t from = op == WWI_PUT ? local_offset : remote.offset;
+    return wwi_meets(to, from, tile) && !wwi_is_in_place(to, from, tile) ? WWI_OVERLAP : WWI_FINE;
 }
 
 WWI_PURE wwi_fault wwi_check_word(const ww_pe *pe, ww_address address, unsigned size) {

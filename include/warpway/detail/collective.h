@@ -105,16 +105,33 @@ WWI_PURE wwi_fault wwi_check_reduction(const wwi_collective *job) {
     return (wwi_address_bits(job) | job->tile.row_size) & (size - 1) ? WWI_MISALIGNED : WWI_FINE;
 }
 
-/* Strided tiles may interleave, so their extents say nothing. */
+/* The tiles that an all-gather brings must miss each other, and all but its own must miss the
+ * source. */
+WWI_PURE wwi_fault wwi_check_strided_overlap(const wwi_team_head *head, const wwi_collective *job) {
+    uintptr_t destination = (uintptr_t)job->destination;
+    uintptr_t source = (uintptr_t)job->source;
+    bool gathers = job->op == WWI_ALL_GATHER;
+    ww_tile landed = job->tile;
+    landed.source_pitch = landed.destination_pitch;
+    for (int rank = 0; rank < (gathers ? head->size : 1); rank++) {
+        uintptr_t place = destination + (rank * job->destination_step);
+        if (rank > 0 && wwi_meets(place, destination, landed)) {
+            return WWI_BAD_TILE;
+        }
+        bool in_place =
+            (!gathers || rank == head->rank) && wwi_is_in_place(place, source, job->tile);
+        if (!in_place && wwi_meets(place, source, job->tile)) {
+            return WWI_OVERLAP;
+        }
+    }
+    return WWI_FINE;
+}
+
 WWI_PURE bool wwi_overlaps(const wwi_collective *job, int rank, uint64_t written, uint64_t read) {
     uintptr_t destination = (uintptr_t)job->destination;
     uintptr_t source = (uintptr_t)job->source;
-    bool own_parts_meet =
-        destination + (rank * job->destination_step) == source + (rank * job->source_step);
-    if (job->tile.rows > 1) {
-        return own_parts_meet && job->tile.destination_pitch != job->tile.source_pitch;
-    }
-    bool in_place = own_parts_meet && job->op != WWI_ALL_TO_ALL;
+    bool in_place = job->op != WWI_ALL_TO_ALL && destination + (rank * job->destination_step) ==
+                                                     source + (rank * job->source_step);
     return !in_place && destination < source + read && source < destination + written;
 }
 
@@ -142,6 +159,9 @@ WWI_PURE wwi_fault wwi_check_collective(const ww_pe *pe, const wwi_team_head *he
     if (!wwi_fits(pe, wwi_offset(pe, job->destination), written) ||
         !wwi_fits(pe, wwi_offset(pe, job->source), read)) {
         return WWI_OUTSIDE;
+    }
+    if (tile.rows > 1) {
+        return wwi_check_strided_overlap(head, job);
     }
     return wwi_overlaps(job, head->rank, written, read) ? WWI_OVERLAP : WWI_FINE;
 }

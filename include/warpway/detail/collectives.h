@@ -67,18 +67,25 @@ WWI_FN ww_status wwi_take_turn(wwi_turn *turn) {
     return wwi_meet(turn);
 }
 
-/* A collective whose arguments are good. A lane that fails stays taken, so that no later step of
- * this PE can be mistaken for the one that it did not finish. */
+/* A collective whose arguments are good. None starts after a failure, since its steps could be
+ * mistaken for those that were not finished, and its source may never have arrived. */
 WWI_FN ww_status wwi_perform(const ww_pe *pe, ww_scope scope, const wwi_collective *job,
                              wwi_team_head head, unsigned lane) {
     wwi_team *team = wwi_team_of(pe, job->team);
-    wwi_lane *state = &team->lanes[lane];
+    uint64_t *state = &team->lanes[lane].state;
     wwi_converge(scope);
-    uint32_t step = (uint32_t)wwi_load(&state->step, 4);
     bool leads = wwi_rank(scope) == 0;
-    if (wwi_any(scope, leads && wwi_update(&state->busy, 4, WW_ATOMIC_SET, 1, 0, true))) {
+    uint64_t before = 0;
+    if (leads) {
+        uint64_t failed = wwi_load(&wwi_state_of(pe)->failed, 8);
+        before =
+            wwi_update(state, 8, WW_ATOMIC_OR, WWI_LANE_TAKEN, 0, true) | (failed * WWI_LANE_TAKEN);
+    }
+    before = wwi_share(scope, before);
+    if (before & WWI_LANE_TAKEN) {
         return wwi_verdict(pe, scope, wwi_fail(pe, WWI_LANE_BUSY, job->op, pe->number));
     }
+    uint32_t step = (uint32_t)before;
     wwi_turn turn = {pe,
                      scope,
                      job,
@@ -94,7 +101,7 @@ WWI_FN ww_status wwi_perform(const ww_pe *pe, ww_scope scope, const wwi_collecti
     }
     WWI_TRY(wwi_take_turn(&turn));
     if (leads) {
-        wwi_store(&state->step, 8, turn.step); /* which clears `busy` too */
+        wwi_store(state, 8, turn.step);
     }
     wwi_converge(scope);
     return WW_OK;

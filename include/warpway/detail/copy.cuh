@@ -79,15 +79,10 @@ WWI_OUTLINED void wwi_copy_uneven(char *destination, const char *source, ww_tile
     }
 }
 
-WWI_OUTLINED void wwi_copy_vectors(uint4 *destination, const uint4 *source, uint64_t count,
-                                   unsigned rank, unsigned width) {
-    wwi_copy_row(destination, source, count, rank, width);
-}
-
 WWI_FN void wwi_copy(ww_scope scope, char *destination, const char *source, ww_tile tile) {
     if (tile.rows == 1 && ((uintptr_t)destination | (uintptr_t)source | tile.row_size) % 16 == 0) {
-        wwi_copy_vectors((uint4 *)destination, (const uint4 *)source, tile.row_size / 16,
-                         wwi_rank(scope), wwi_width(scope));
+        wwi_copy_row((uint4 *)destination, (const uint4 *)source, tile.row_size / 16,
+                     wwi_rank(scope), wwi_width(scope));
     } else {
         wwi_copy_uneven(destination, source, tile, wwi_rank(scope), wwi_width(scope));
     }

@@ -20,7 +20,10 @@ WWI_FN ww_status wwi_failure(const ww_pe *pe) {
 }
 
 WWI_FN ww_status wwi_fail_with(const ww_pe *pe, uint64_t word) {
-    return wwi_fault_status(wwi_record(&wwi_state_of(pe)->health->failure, word));
+    wwi_state *state = wwi_state_of(pe);
+    word = wwi_record(&state->health->failure, word);
+    wwi_store(&state->failed, 8, 1);
+    return wwi_fault_status(word);
 }
 
 WWI_FN ww_status wwi_fail(const ww_pe *pe, wwi_fault fault, wwi_op op, int peer) {
@@ -34,9 +37,6 @@ WWI_FN ww_status wwi_refuse(const ww_pe *pe, wwi_fault fault, wwi_op op, int pee
 
 /* Converges, and gives every thread the heap's failure if any of them has met it. */
 WWI_FN ww_status wwi_verdict(const ww_pe *pe, ww_scope scope, ww_status mine) {
-    if (scope == WW_THREAD) {
-        return mine;
-    }
     return wwi_any(scope, mine != WW_OK) ? wwi_failure(pe) : WW_OK;
 }
 

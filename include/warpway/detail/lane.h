@@ -74,12 +74,14 @@ WWI_FN char *wwi_slot(const wwi_turn *turn, uint32_t step, int rank) {
     return turn->inbox + ((step % 2 * (WWI_INBOX_SIZE / 2)) + ((uint32_t)rank * turn->slot_size));
 }
 
-WWI_FN uint32_t wwi_tag(const wwi_turn *turn) {
-    return turn->step << WWI_SIGNATURE_BITS | turn->signature >> (32 - WWI_SIGNATURE_BITS);
+/* Between them, the four words of a packet carry the whole signature. */
+WWI_FN uint32_t wwi_tag(const wwi_turn *turn, int word) {
+    return turn->step << WWI_SIGNATURE_BITS |
+           (turn->signature << (8 * word)) >> (32 - WWI_SIGNATURE_BITS);
 }
 
 WWI_FN bool wwi_is_of_step(const wwi_turn *turn, uint64_t word) {
-    return ((uint32_t)(word >> 32) ^ wwi_tag(turn)) >> WWI_SIGNATURE_BITS == 0;
+    return ((uint32_t)(word >> 32) ^ wwi_tag(turn, 0)) >> WWI_SIGNATURE_BITS == 0;
 }
 
 WWI_FN wwi_route wwi_multicast_route(const wwi_turn *turn, wwi_op op) {
@@ -133,11 +135,11 @@ WWI_FN ww_status wwi_tell_all(const wwi_turn *turn, uint64_t word) {
     return WW_OK;
 }
 
-WWI_FN ww_status wwi_hear(const wwi_turn *turn, int rank, uint64_t expected) {
+WWI_FN ww_status wwi_hear(const wwi_turn *turn, wwi_patience *patience, int rank,
+                          uint64_t expected) {
     const char *slot = wwi_slot(turn, turn->step, rank);
     int peer = wwi_member(turn, rank);
-    wwi_patience patience = WWI_ZERO;
-    for (uint64_t doom = 0;; doom = wwi_idle(turn->pe, &patience, turn->job->op, peer)) {
+    for (uint64_t doom = 0;; doom = wwi_idle(turn->pe, patience, turn->job->op, peer)) {
         WWI_ROLLED
         for (int polls = 0; polls < WWI_POLLS_PER_LOOK; polls++) {
             uint64_t word = wwi_acquire(slot, 8);
@@ -157,12 +159,13 @@ WWI_FN ww_status wwi_meet(wwi_turn *turn) {
     ww_status status = wwi_drain(turn->pe, turn->scope);
     wwi_converge(turn->scope);
     turn->step++;
-    uint64_t word = (uint64_t)wwi_tag(turn) << 32 | turn->signature;
+    uint64_t word = (uint64_t)wwi_tag(turn, 0) << 32 | turn->signature;
     status = status == WW_OK ? wwi_tell_all(turn, word) : status;
+    wwi_patience patience = WWI_ZERO;
     WWI_ROLLED
     for (int rank = (int)wwi_rank(turn->scope); rank < turn->head.size && status == WW_OK;
          rank += (int)wwi_width(turn->scope)) {
-        status = wwi_hear(turn, rank, word);
+        status = wwi_hear(turn, &patience, rank, word);
         wwi_cft_acquire(turn->pe);
     }
     return wwi_verdict(turn->pe, turn->scope, status);

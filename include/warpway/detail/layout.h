@@ -44,7 +44,8 @@ typedef enum ww_scope {
 
 /* Donated shared memory: mbarriers for each warp, then cft's part, then the stages. */
 #define WWI_MAX_STAGES 8
-#define WWI_SMEM_BARRIERS (32 * WWI_MAX_STAGES * 8)
+#define WWI_WARP_BARRIERS ((WWI_MAX_STAGES + 1) * 8) /* and a word for their phases */
+#define WWI_SMEM_BARRIERS (32 * WWI_WARP_BARRIERS)
 #ifdef WARPWAY_CFT
 #define WWI_SMEM_CFT (32 * 256)
 #else
@@ -155,6 +156,12 @@ typedef struct wwi_counter {
     uint64_t bytes;
 } wwi_counter;
 
+/* `words` counts the usual operations on a word of 1, 2, 4 or 8 bytes, with one addition each. */
+typedef struct wwi_shard {
+    wwi_counter paths[WWI_PATHS];
+    uint64_t words[4];
+} wwi_shard;
+
 typedef struct wwi_peer {
     uint16_t mapped;
     uint16_t atomics;          /* which PCIe between two GPUs does not carry */
@@ -162,10 +169,11 @@ typedef struct wwi_peer {
 } wwi_peer;
 
 typedef struct wwi_state {
-    wwi_counter counters[WWI_COUNTER_SHARDS][8];
+    wwi_shard shards[WWI_COUNTER_SHARDS];
     uint64_t log_cursor;
     wwi_health *health;
     uint64_t timeout_ns;
+    uint64_t failed; /* 1 once this PE has met the failure; quicker to read than the health */
     wwi_peer peers[WW_MAX_PES];
 } wwi_state;
 
@@ -181,11 +189,11 @@ typedef struct wwi_team_head {
 } wwi_team_head;
 
 typedef struct wwi_lane {
-    uint32_t step;
-    uint32_t busy; /* stays set after a failure */
+    uint64_t state; /* the last step, and WWI_LANE_TAKEN */
     uint64_t padding[3];
 } wwi_lane;
 
+#define WWI_LANE_TAKEN (UINT64_C(1) << 32)
 #define WWI_AGREEMENT_LANE WW_LANES
 #define WWI_INBOX_SIZE 32768
 #define WWI_PROPOSAL_SIZE 32

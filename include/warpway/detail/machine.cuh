@@ -48,22 +48,30 @@ WWI_FN ww_status wwi_smem_give(ww_pe *pe, char *smem, uint32_t size) {
     pe->smem = smem;
     pe->smem_size = size;
     wwi_converge(WW_BLOCK);
+#if WWI_SM >= 90
+    wwi_tma_switch(pe, true);
+    wwi_tma_fence();
+#endif
 #if WWI_HAS_CFT
     wwi_cft_start(pe);
-    wwi_converge(WW_BLOCK);
 #endif
+    wwi_converge(WW_BLOCK);
     return WW_OK;
 }
 
 WWI_FN ww_status wwi_smem_release(ww_pe *pe) {
+    if (!pe->smem) {
+        return WW_OK;
+    }
     ww_status status = wwi_drain(pe, WW_BLOCK);
     wwi_converge(WW_BLOCK);
-#if WWI_HAS_CFT
-    if (pe->smem) {
-        wwi_cft_stop(pe);
-        wwi_converge(WW_BLOCK);
-    }
+#if WWI_SM >= 90
+    wwi_tma_switch(pe, false);
 #endif
+#if WWI_HAS_CFT
+    wwi_cft_stop(pe);
+#endif
+    wwi_converge(WW_BLOCK);
     pe->smem = nullptr;
     pe->smem_size = 0;
     return status;

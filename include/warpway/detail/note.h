@@ -23,7 +23,9 @@ WWI_OUTLINED void wwi_log(wwi_state *state, uint64_t entry) {
 WWI_FN void wwi_note(const ww_pe *pe, wwi_op op, ww_scope scope, wwi_route route, int peer,
                      uint64_t bytes) {
     if (wwi_rank(scope) == 0) {
-        wwi_count(pe, route.path, bytes);
+        wwi_counter *counter = &wwi_own_shard(pe)->paths[route.path];
+        wwi_count(&counter->operations, 1);
+        wwi_count(&counter->bytes, bytes);
         if (pe->flags & WWI_LOG) {
             wwi_log(wwi_state_of(pe), wwi_log_entry(op, scope, route, peer, bytes));
         }

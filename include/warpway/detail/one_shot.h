@@ -27,7 +27,6 @@ WWI_FN uint32_t wwi_packet_offset(const wwi_walk *walk) {
 /* A first packet goes to every member, even one that is offered nothing. */
 WWI_FN void wwi_send_packets(const wwi_turn *turn) {
     const wwi_collective *job = turn->job;
-    uint32_t tag = wwi_tag(turn);
     WWI_ROLLED
     for (wwi_walk walk = wwi_walk_units(turn->scope, job->tile); walk.row < job->tile.rows;
          wwi_walk_on(&walk)) {
@@ -46,20 +45,20 @@ WWI_FN void wwi_send_packets(const wwi_turn *turn) {
             }
             if (offers || wwi_packet_offset(&walk) == 0) {
                 char *packet = wwi_mapped(turn->pe, wwi_on_member(turn, slot, taker));
-                wwi_store_pair(packet, wwi_pair(unit.words[0], tag), wwi_pair(unit.words[1], tag));
-                wwi_store_pair(packet + 16, wwi_pair(unit.words[2], tag),
-                               wwi_pair(unit.words[3], tag));
+                wwi_store_pair(packet, wwi_pair(unit.words[0], wwi_tag(turn, 0)),
+                               wwi_pair(unit.words[1], wwi_tag(turn, 1)));
+                wwi_store_pair(packet + 16, wwi_pair(unit.words[2], wwi_tag(turn, 2)),
+                               wwi_pair(unit.words[3], wwi_tag(turn, 3)));
             }
         }
     }
 }
 
-WWI_FN ww_status wwi_await_packet(wwi_unit *unit, const wwi_turn *turn, int sender,
-                                  uint32_t offset) {
+WWI_FN ww_status wwi_await_packet(wwi_unit *unit, const wwi_turn *turn, wwi_patience *patience,
+                                  int sender, uint32_t offset) {
     const char *packet = wwi_slot(turn, turn->step, sender) + offset;
-    wwi_patience patience = WWI_ZERO;
     for (uint64_t doom = 0;;
-         doom = wwi_idle(turn->pe, &patience, turn->job->op, wwi_member(turn, sender))) {
+         doom = wwi_idle(turn->pe, patience, turn->job->op, wwi_member(turn, sender))) {
         uint64_t words[4];
         WWI_ROLLED
         for (int polls = 0; polls < WWI_POLLS_PER_LOOK; polls++) {
@@ -69,13 +68,19 @@ WWI_FN ww_status wwi_await_packet(wwi_unit *unit, const wwi_turn *turn, int send
             WWI_UNROLL
             for (int i = 0; i < 4; i++) {
                 unit->words[i] = (uint32_t)words[i];
-                wrong |= (uint32_t)(words[i] >> 32) ^ wwi_tag(turn);
+                wrong |= (uint32_t)(words[i] >> 32) ^ wwi_tag(turn, i);
             }
             if (!wrong) {
                 return WW_OK;
             }
         }
-        if ((uint32_t)(words[0] >> 32) != wwi_tag(turn) && wwi_is_of_step(turn, words[0])) {
+        bool differs = false;
+        WWI_UNROLL
+        for (int i = 0; i < 4; i++) {
+            differs |=
+                wwi_is_of_step(turn, words[i]) && (uint32_t)(words[i] >> 32) != wwi_tag(turn, i);
+        }
+        if (differs) {
             doom = wwi_fault_word(WWI_MISMATCH, turn->job->op, turn->pe->number,
                                   wwi_member(turn, sender));
         }
@@ -87,6 +92,7 @@ WWI_FN ww_status wwi_await_packet(wwi_unit *unit, const wwi_turn *turn, int send
 
 /* A thread writes only units that it has itself sent already, so this works in place. */
 WWI_FN ww_status wwi_take_packets(const wwi_turn *turn) {
+    wwi_patience patience = WWI_ZERO;
     const wwi_collective *job = turn->job;
     WWI_ROLLED
     for (wwi_walk walk = wwi_walk_units(turn->scope, job->tile); walk.row < job->tile.rows;
@@ -98,7 +104,7 @@ WWI_FN ww_status wwi_take_packets(const wwi_turn *turn) {
             bool offers = wwi_offers(job, sender, turn->head.rank);
             wwi_unit unit = WWI_ZERO;
             if (offers || wwi_packet_offset(&walk) == 0) {
-                WWI_TRY(wwi_await_packet(&unit, turn, sender, wwi_packet_offset(&walk)));
+                WWI_TRY(wwi_await_packet(&unit, turn, &patience, sender, wwi_packet_offset(&walk)));
             }
             if (wwi_reduces(job->op)) {
                 wwi_accumulate(&total, sender, unit, job->dtype, job->reduction);

@@ -196,16 +196,16 @@ WWI_FN uint64_t wwi_update(void *word, unsigned size, ww_atomic_op op, uint64_t 
                      : wwi_update32(word, op, (uint32_t)operand, (uint32_t)expected, fetch);
 }
 
-/* Threads that count the same thing together add once, and each SM to a shard. */
-WWI_FN void wwi_count(const ww_pe *pe, ww_heap_path path, uint64_t bytes) {
-    unsigned alike = __match_any_sync(__activemask(), (bytes * 8) + path);
-    if (wwi_thread_in_block() % 32 + 1 == (unsigned)__ffs((int)alike)) {
-        unsigned sm = 0;
-        asm("mov.u32 %0, %%smid;" : "=r"(sm));
-        wwi_counter *counter = &wwi_state_of(pe)->counters[sm % WWI_COUNTER_SHARDS][path];
-        wwi_update64(&counter->operations, WW_ATOMIC_ADD, __popc(alike), 0, false);
-        wwi_update64(&counter->bytes, WW_ATOMIC_ADD, bytes * __popc(alike), 0, false);
-    }
+/* Each SM counts in a shard. Seeing that the address is a warp's own, the compiler makes one
+ * addition of those that its threads make together. */
+WWI_FN wwi_shard *wwi_own_shard(const ww_pe *pe) {
+    unsigned sm = 0;
+    asm("mov.u32 %0, %%smid;" : "=r"(sm));
+    return &wwi_state_of(pe)->shards[sm % WWI_COUNTER_SHARDS];
+}
+
+WWI_FN void wwi_count(uint64_t *counter, uint64_t amount) {
+    asm volatile("red.global.add.u64 [%0], %1;" ::"l"(counter), "l"(amount));
 }
 
 /* Bulk data is read past the SM's cache, which may hold what a peer has since overwritten. */

@@ -1,5 +1,5 @@
 /* Copies by TMA, the bulk-async engine of SM90 and later. One thread of the group drives it.
- * A call sets up its mbarriers and ends with the stages free, so calls share no state. */
+ * A call ends with the stages free and its mbarriers at rest; only their phases carry over. */
 #ifndef WARPWAY_DETAIL_TMA_CUH
 #define WARPWAY_DETAIL_TMA_CUH
 
@@ -38,18 +38,32 @@ WWI_FN void wwi_tma_drain(void) {
     asm volatile("fence.proxy.async.global;" ::: "memory");
 }
 
-WWI_FN void wwi_barriers_open(uint32_t barriers, uint32_t count) {
-    WWI_ROLLED
-    for (uint32_t i = 0; i < count; i++) {
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barriers + (8 * i)) : "memory");
-    }
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+/* A warp's mbarriers, which serve its block too if it is the first. */
+typedef struct wwi_barriers {
+    uint64_t barriers[WWI_MAX_STAGES];
+    uint64_t phases; /* a bit for each: the one that its next load completes */
+} wwi_barriers;
+
+WWI_FN wwi_barriers *wwi_own_barriers(const ww_pe *pe) {
+    wwi_barriers *own = (wwi_barriers *)pe->smem + (wwi_thread_in_block() / 32);
+    __builtin_assume(__isShared(own));
+    return own;
 }
 
-WWI_FN void wwi_barriers_close(uint32_t barriers, uint32_t count) {
+/* By the whole block, when it gives and releases its shared memory. */
+WWI_FN void wwi_tma_switch(const ww_pe *pe, bool on) {
+    wwi_barriers *own = wwi_own_barriers(pe);
     WWI_ROLLED
-    for (uint32_t i = 0; i < count; i++) {
-        asm volatile("mbarrier.inval.shared::cta.b64 [%0];" ::"r"(barriers + (8 * i)) : "memory");
+    for (unsigned i = wwi_rank(WW_WARP); i < WWI_MAX_STAGES; i += wwi_width(WW_WARP)) {
+        uint32_t barrier = wwi_shared_address(&own->barriers[i]);
+        if (on) {
+            asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier) : "memory");
+        } else {
+            asm volatile("mbarrier.inval.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+        }
+    }
+    if (wwi_rank(WW_WARP) == 0) {
+        own->phases = 0;
     }
 }
 
@@ -107,7 +121,9 @@ WWI_FN uint32_t wwi_next_piece(uint64_t *offset, wwi_cursor *cursor, uint64_t ro
 
 /* Global to global. Every stage but the one being stored has a load in flight. */
 WWI_OUTLINED void wwi_tma_stage(char *destination, const char *source, ww_tile tile,
-                                uint32_t barriers, uint32_t stages, uint32_t room) {
+                                wwi_barriers *own, uint32_t stages, uint32_t room) {
+    uint32_t barriers = wwi_shared_address(own);
+    uint32_t phases = (uint32_t)own->phases;
     /* A piece costs its driver about 0.2 us, so small stages are worse than few. */
     uint32_t count = room >= WWI_SMEM_RECOMMENDED ? WWI_MAX_STAGES : room >= 16384 ? 4 : 2;
     uint32_t stage_size = room / count & ~127U;
@@ -120,31 +136,27 @@ WWI_OUTLINED void wwi_tma_stage(char *destination, const char *source, ww_tile t
         wwi_barrier_expect(barriers + (8 * stage), size);
         wwi_bulk_load(stages + (stage * stage_size), source + offset, size, barriers + (8 * stage));
     };
-    wwi_barriers_open(barriers, count);
     WWI_ROLLED
     for (uint32_t stage = 0; stage < count && loads.row < tile.rows; stage++) {
         load(stage);
     }
     uint32_t previous = count;
     WWI_ROLLED
-    for (uint32_t stage = 0, phase = 0; stores.row < tile.rows;) {
+    for (uint32_t stage = 0; stores.row < tile.rows; stage = (stage + 1) & (count - 1)) {
         uint32_t size =
             wwi_next_piece(&offset, &stores, tile.row_size, tile.destination_pitch, stage_size);
-        wwi_barrier_wait(barriers + (8 * stage), phase);
+        wwi_barrier_wait(barriers + (8 * stage), phases >> stage & 1);
+        phases ^= 1U << stage;
         wwi_bulk_store(destination + offset, stages + (stage * stage_size), size);
         wwi_bulk_commit();
         if (previous < count && loads.row < tile.rows) {
             asm volatile("cp.async.bulk.wait_group.read 1;" ::: "memory");
             load(previous);
         }
-        previous = stage++;
-        if (stage == count) {
-            stage = 0;
-            phase ^= 1;
-        }
+        previous = stage;
     }
     asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
-    wwi_barriers_close(barriers, count);
+    own->phases = phases;
 }
 
 WWI_FN void wwi_tma_from_shared(char *destination, uint32_t source, ww_tile tile) {
@@ -157,16 +169,16 @@ WWI_FN void wwi_tma_from_shared(char *destination, uint32_t source, ww_tile tile
 }
 
 WWI_FN void wwi_tma_to_shared(uint32_t destination, const char *source, ww_tile tile,
-                              uint32_t barrier) {
-    wwi_barriers_open(barrier, 1);
+                              wwi_barriers *own) {
+    uint32_t barrier = wwi_shared_address(own);
     wwi_barrier_expect(barrier, (uint32_t)(tile.rows * tile.row_size));
     WWI_ROLLED
     for (uint64_t row = 0; row < tile.rows; row++) {
         wwi_bulk_load(destination + (uint32_t)(row * tile.destination_pitch),
                       source + (row * tile.source_pitch), (uint32_t)tile.row_size, barrier);
     }
-    wwi_barrier_wait(barrier, 0);
-    wwi_barriers_close(barrier, 1);
+    wwi_barrier_wait(barrier, own->phases & 1);
+    own->phases ^= 1;
 }
 
 /* Without `complete`, stores to global memory may still be under way. */
@@ -177,8 +189,7 @@ WWI_FN void wwi_tma_copy(const ww_pe *pe, ww_scope scope, char *destination, con
     if (wwi_rank(scope) != 0) {
         return;
     }
-    uint32_t barriers =
-        wwi_shared_address(pe->smem) + (wwi_thread_in_block() / 32 * WWI_MAX_STAGES * 8);
+    wwi_barriers *barriers = wwi_own_barriers(pe);
     if (__isShared(destination)) {
         wwi_tma_to_shared(wwi_shared_address(destination), source, tile, barriers);
         return;

@@ -2,8 +2,7 @@
 #ifndef WARPWAY_DETAIL_WAIT_H
 #define WARPWAY_DETAIL_WAIT_H
 
-#include <warpway/detail/check.h>
-#include <warpway/detail/fault.h>
+#include <warpway/detail/word.h>
 
 WWI_PURE bool wwi_holds(uint64_t word, ww_dtype dtype, ww_comparison comparison, uint64_t value) {
     /* At the top of 64 bits, and with the sign bit flipped, every type compares as unsigned. */
@@ -34,11 +33,6 @@ typedef struct wwi_condition {
     uint64_t value;
 } wwi_condition;
 
-typedef struct wwi_sighting {
-    ww_status status;
-    uint64_t bits;
-} wwi_sighting;
-
 /* Polls for a while, in a loop that holds nothing else. */
 WWI_FN bool wwi_poll(uint64_t *bits, wwi_condition wanted) {
     bool met = false;
@@ -51,8 +45,8 @@ WWI_FN bool wwi_poll(uint64_t *bits, wwi_condition wanted) {
     return met;
 }
 
-WWI_OUTLINED wwi_sighting wwi_wait_long(ww_pe pe, wwi_condition wanted, int from, wwi_fault fault) {
-    wwi_sighting seen = {fault ? wwi_refuse(&pe, fault, WWI_WAIT, from) : WW_OK, 0};
+WWI_OUTLINED wwi_outcome wwi_wait_long(ww_pe pe, wwi_condition wanted, int from, wwi_fault fault) {
+    wwi_outcome seen = {fault ? wwi_refuse(&pe, fault, WWI_WAIT, from) : WW_OK, 0};
     wwi_patience patience = WWI_ZERO;
     while (seen.status == WW_OK) {
         uint64_t doom = wwi_idle(&pe, &patience, WWI_WAIT, from);
@@ -70,19 +64,17 @@ WWI_FN ww_status wwi_wait(uint64_t *seen, const ww_pe *pe, ww_scope scope, const
                           ww_dtype dtype, ww_comparison comparison, uint64_t value, int from) {
     wwi_fault fault = wwi_check_wait(pe, word, dtype, comparison, from);
     wwi_condition wanted = {fault ? &wwi_state_of(pe)->timeout_ns : word, dtype, comparison, value};
-    wwi_sighting outcome = {WW_OK, 0};
+    wwi_outcome outcome = {WW_OK, 0};
     wwi_converge(scope);
     if (wwi_rank(scope) == 0 && !WWI_LIKELY(wwi_poll(&outcome.bits, wanted) & !fault)) {
         outcome = wwi_wait_long(*pe, wanted, from, fault);
     }
     wwi_cft_acquire(pe);
-    if (seen) {
-        *seen = wwi_share(scope, outcome.bits);
-    }
-    ww_status status = wwi_verdict(pe, scope, outcome.status);
-    return scope != WW_THREAD && fault ? wwi_fault_status(fault) : status;
+    return wwi_conclude(seen, scope, outcome);
 }
 
+/* So that a loop of tests ends too, one that is not met looks at the heap's health during 4 us of
+ * every millisecond. */
 WWI_FN ww_status wwi_test(const ww_pe *pe, ww_scope scope, const void *word, ww_dtype dtype,
                           ww_comparison comparison, uint64_t value) {
     wwi_fault fault = wwi_check_wait(pe, word, dtype, comparison, WW_ANY_PE);
@@ -90,12 +82,14 @@ WWI_FN ww_status wwi_test(const ww_pe *pe, ww_scope scope, const void *word, ww_
         return wwi_refuse(pe, fault, WWI_TEST, WW_ANY_PE);
     }
     wwi_converge(scope);
-    bool met = wwi_rank(scope) == 0 &&
-               wwi_holds(wwi_acquire(word, wwi_dtype_size(dtype)), dtype, comparison, value);
-    if (met) {
-        wwi_cft_acquire(pe);
+    wwi_outcome outcome = {WW_OK, 0};
+    if (wwi_rank(scope) == 0 &&
+        !wwi_holds(wwi_acquire(word, wwi_dtype_size(dtype)), dtype, comparison, value)) {
+        ww_status failure = wwi_clock_ns() & 0xFF000 ? WW_OK : wwi_failure(pe);
+        outcome.status = failure == WW_OK ? WW_PENDING : failure;
     }
-    return wwi_any(scope, met) ? WW_OK : WW_PENDING;
+    wwi_cft_acquire(pe);
+    return wwi_conclude(NULL, scope, outcome);
 }
 
 #endif

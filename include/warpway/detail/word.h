@@ -62,36 +62,60 @@ WWI_FN ww_status wwi_touch(uint64_t *old, const ww_pe *pe, wwi_route route,
     return WW_OK;
 }
 
-/* A branch costs a lone thread a twentieth of a signal's round trip, so the usual case has one
- * before its access, and all else follows. */
+/* What a thread has learnt from a word. */
+typedef struct wwi_outcome {
+    ww_status status;
+    uint64_t bits;
+} wwi_outcome;
+
+WWI_OUTLINED wwi_outcome wwi_unusual_word(ww_pe pe, ww_scope scope, wwi_access access,
+                                          wwi_fault fault, bool fetch) {
+    int peer = wwi_peer_of(access.address);
+    wwi_outcome outcome = {WW_OK, 0};
+    wwi_route route = WWI_ZERO;
+    if (!fault) {
+        route = wwi_word_route(&pe, &access);
+    }
+    if (!route.found) {
+        outcome.status = wwi_refuse(&pe, fault ? fault : WWI_NO_PATH, access.op, peer);
+        return outcome;
+    }
+    outcome.status = wwi_touch(&outcome.bits, &pe, route, &access, fetch);
+    wwi_note(&pe, access.op, scope, route, peer, access.size);
+    return outcome;
+}
+
+/* Gives the first thread's outcome to the group. */
+WWI_FN ww_status wwi_conclude(uint64_t *bits, ww_scope scope, wwi_outcome outcome) {
+    if (bits) {
+        *bits = wwi_share(scope, outcome.bits);
+    }
+    if (scope != WW_THREAD && wwi_any(scope, outcome.status != WW_OK)) {
+        outcome.status = (ww_status)wwi_share(scope, outcome.status);
+        wwi_converge(scope);
+    }
+    return outcome.status;
+}
+
+/* A lone thread pays for every branch, and for whatever stands between its signal and its next
+ * wait. So the usual case is one access and one addition. */
 WWI_FN ww_status wwi_word(uint64_t *fetched, const ww_pe *pe, ww_scope scope, wwi_access access,
                           wwi_fault fault) {
-    uint32_t deciding = WWI_ALL_MAPPED | (WWI_HAS_CFT ? WWI_PREFER_HANDLES : 0);
-    bool usual = !fault && (pe->flags & deciding) == WWI_ALL_MAPPED;
-    bool leads = wwi_rank(scope) == 0;
-    int peer = wwi_peer_of(access.address);
-    uint64_t old = 0;
+    uint32_t deciding = WWI_ALL_MAPPED | WWI_LOG | (WWI_HAS_CFT ? WWI_PREFER_HANDLES : 0);
+    wwi_outcome outcome = {WW_OK, 0};
     wwi_converge(scope);
-    if (WWI_LIKELY(usual && leads)) {
-        old = wwi_touch_mapped(pe, &access, fetched != NULL);
-    }
-    if (!WWI_LIKELY(!fault)) {
-        return wwi_refuse(pe, fault, access.op, peer);
-    }
-    wwi_route route = wwi_word_route(pe, &access);
-    ww_status status = WW_OK;
-    if (!WWI_LIKELY(usual)) {
-        if (!route.found) {
-            return wwi_refuse(pe, WWI_NO_PATH, access.op, peer);
+    if (wwi_rank(scope) == 0) {
+        if (WWI_LIKELY(!fault & ((pe->flags & deciding) == WWI_ALL_MAPPED))) {
+            outcome.bits = wwi_touch_mapped(pe, &access, fetched != NULL);
+            wwi_count(&wwi_own_shard(pe)->words[access.size == 8 ? 3 : access.size / 2], 1);
+        } else {
+            outcome = wwi_unusual_word(*pe, scope, access, fault, fetched != NULL);
         }
-        status = leads ? wwi_touch(&old, pe, route, &access, fetched != NULL) : WW_OK;
     }
-    wwi_note(pe, access.op, scope, route, peer, access.size);
     if (fetched) {
         wwi_cft_acquire(pe);
-        *fetched = wwi_share(scope, old);
     }
-    return wwi_verdict(pe, scope, status);
+    return wwi_conclude(fetched, scope, outcome);
 }
 
 WWI_FN ww_status wwi_put_value(const ww_pe *pe, ww_scope scope, ww_address destination,

@@ -51,6 +51,8 @@ static inline void wwi_shmem_require(bool good, const char *complaint) {
     if (!good) {
         wwi_shmem_complain(complaint);
         wwi_shmem.watched = 0;
+        ww_heap_depart(
+            wwi_shmem.heap); /* so that the others learn the cause, and not just of a death */
         exit(1);
     }
 }
@@ -65,6 +67,7 @@ static inline void wwi_shmem_check(ww_status status) {
 static inline void wwi_shmem_check_at_exit(void) {
     if (wwi_shmem.watched == getpid() && wwi_shmem.heap && ww_heap_check(wwi_shmem.heap) != WW_OK) {
         wwi_shmem_complain(ww_error_message());
+        ww_heap_depart(wwi_shmem.heap);
         fflush(NULL);
         _Exit(1);
     }
