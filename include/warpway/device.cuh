@@ -7,7 +7,10 @@
  * the group on entry and on return, so it covers what any of its threads did before.
  *
  * Local memory is global or shared. A failure is returned, and is also left for ww_heap_check,
- * which has the words. Every wait has the deadline WARPWAY_TIMEOUT_MS. */
+ * which has the words. Every wait has the deadline WARPWAY_TIMEOUT_MS.
+ *
+ * Give __launch_bounds__ to a kernel of more than 256 threads that moves bulk data or runs a
+ * collective. The compiler may otherwise take more registers than such a block can have. */
 #ifndef WARPWAY_DEVICE_CUH
 #define WARPWAY_DEVICE_CUH
 
@@ -169,14 +172,16 @@ WW_DEVICE ww_status ww_wait_until(const ww_pe &pe, const T *word, ww_comparison 
     return status;
 }
 
-/* WW_OK if the comparison holds, and WW_PENDING if not yet. */
+/* WW_OK if the comparison holds, and WW_PENDING if not yet. A loop of these gets the heap's failure
+ * within a few milliseconds, but has no deadline. */
 template <ww_scope scope = WW_THREAD, typename T>
 WW_DEVICE ww_status ww_test(const ww_pe &pe, const T *word, ww_comparison comparison,
                             typename wwi_integer<T>::type value) {
     return wwi_test(&pe, scope, word, wwi_integer<T>::dtype, comparison, wwi_bits(value));
 }
 
-/* The heap's failure, if any: for loops around ww_test. It reads host memory, so call it seldom. */
+/* The heap's failure, if any: for loops around atomics or gets. It reads host memory, so call it
+ * seldom. */
 WW_DEVICE ww_status ww_failure(const ww_pe &pe) {
     return wwi_failure(&pe);
 }

@@ -91,7 +91,7 @@ WW_API void *ww_heap_pointer(const ww_heap *heap, ww_address address);
 /* Reports what kernels and streams have met so far, without waiting for them.
  * - An operation with bad arguments does nothing. The first such is reported once.
  * - A dead peer, a wait past its deadline or a mismatched collective fails the heap, on every PE.
- *   Every wait then ends, and every later call returns that failure. */
+ *   Every wait then ends, and every later call of the host returns that failure. */
 WW_API ww_status ww_heap_check(ww_heap *heap);
 
 typedef enum ww_heap_path {

@@ -1,9 +1,10 @@
 /* Teams of PEs, and collectives over them. heap_io.h explains `issuer`.
  *
  * Every member makes the same call, with the same sizes and symmetric pointers, and either all from
- * kernels or none. A team runs one collective at a time. When one completes on a PE, its
- * destination is written and its source is free; only a barrier says more. Source and destination
- * are apart, unless a function says that it works in place. */
+ * kernels or none. A team runs one collective at a time; those of several teams that are on
+ * different streams must fit on the GPU together, or be ordered alike on every PE. When one
+ * completes on a PE, its destination is written and its source is free; only a barrier says more.
+ * Source and destination are apart, unless a function says that it works in place. */
 #ifndef WARPWAY_TEAM_H
 #define WARPWAY_TEAM_H
 

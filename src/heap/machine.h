@@ -14,6 +14,8 @@
 #define WWI_HAS_CFT 0
 #define WWI_HAS_NVLS 0
 #define WWI_UNROLL _Pragma("GCC unroll 4")
+#define wwi_peek wwi_acquire
+#define wwi_acquire_peeked() ((void)0)
 #define wwi_cft_acquire(pe) ((void)(pe))
 #define WWI_ROLLED
 #define WWI_OUTLINED static inline

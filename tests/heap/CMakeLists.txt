@@ -1,5 +1,3 @@
-set(WARPWAY_TEST_CUDA_ARCH sm_90 CACHE STRING "The value of nvcc's -arch for the heap suite")
-
 file(GLOB suite_sources CONFIGURE_DEPENDS *.c)
 list(FILTER suite_sources EXCLUDE REGEX "/gpu[^/]*$")
 add_executable(heap-suite ${suite_sources})
@@ -16,7 +14,7 @@ if(WARPWAY_HAS_CUDA AND NOT WARPWAY_SANITIZE)
   foreach(name script litmus)
     add_custom_command(
       OUTPUT ${name}.o
-      COMMAND ${WARPWAY_NVCC} -c -std=c++17 -lineinfo -arch=${WARPWAY_TEST_CUDA_ARCH}
+      COMMAND ${WARPWAY_NVCC} -c -std=c++17 -lineinfo -arch=${WARPWAY_PROGRAM_ARCH}
               -Wno-deprecated-gpu-targets -Xcompiler -fPIC -I${PROJECT_SOURCE_DIR}/include
               ${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu -o ${name}.o
       DEPENDS ${name}.cu kernels.h litmus.h litmus_rounds.h outlined.cuh script.h ${device_headers}

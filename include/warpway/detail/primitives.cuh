@@ -123,6 +123,15 @@ WWI_FN uint64_t wwi_acquire(const void *word, unsigned size) {
     return value;
 }
 
+/* A loop of peeks and then one wwi_acquire_peeked is an acquire, with less to do in the loop. */
+#if WWI_SM >= 90 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define wwi_peek wwi_load
+#define wwi_acquire_peeked() asm volatile("fence.acquire.sys;" ::: "memory")
+#else
+#define wwi_peek wwi_acquire
+#define wwi_acquire_peeked() ((void)0)
+#endif
+
 WWI_FN void wwi_store(void *word, unsigned size, uint64_t value){
 #define WWI_ACCESS(type)                                                                           \
     asm volatile("st.relaxed.sys.global." type " [%0], %1;" ::"l"(word), "l"(value) : "memory")

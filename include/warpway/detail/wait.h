@@ -33,25 +33,17 @@ typedef struct wwi_condition {
     uint64_t value;
 } wwi_condition;
 
-/* Polls for a while, in a loop that holds nothing else. */
-WWI_FN bool wwi_poll(uint64_t *bits, wwi_condition wanted) {
-    bool met = false;
-    int polls = WWI_POLLS_PER_LOOK;
-    WWI_ROLLED
-    do {
-        *bits = wwi_acquire(wanted.word, wwi_dtype_size(wanted.dtype));
-        met = wwi_holds(*bits, wanted.dtype, wanted.comparison, wanted.value);
-    } while (!met & (--polls > 0));
-    return met;
-}
-
 WWI_OUTLINED wwi_outcome wwi_wait_long(ww_pe pe, wwi_condition wanted, int from, wwi_fault fault) {
     wwi_outcome seen = {fault ? wwi_refuse(&pe, fault, WWI_WAIT, from) : WW_OK, 0};
     wwi_patience patience = WWI_ZERO;
     while (seen.status == WW_OK) {
         uint64_t doom = wwi_idle(&pe, &patience, WWI_WAIT, from);
-        if (wwi_poll(&seen.bits, wanted)) {
-            break;
+        WWI_ROLLED
+        for (int polls = 0; polls < WWI_POLLS_PER_LOOK; polls++) {
+            seen.bits = wwi_peek(wanted.word, wwi_dtype_size(wanted.dtype));
+            if (wwi_holds(seen.bits, wanted.dtype, wanted.comparison, wanted.value)) {
+                return seen;
+            }
         }
         seen.status = doom ? wwi_fail_with(&pe, doom) : WW_OK;
     }
@@ -66,8 +58,19 @@ WWI_FN ww_status wwi_wait(uint64_t *seen, const ww_pe *pe, ww_scope scope, const
     wwi_condition wanted = {fault ? &wwi_state_of(pe)->timeout_ns : word, dtype, comparison, value};
     wwi_outcome outcome = {WW_OK, 0};
     wwi_converge(scope);
-    if (wwi_rank(scope) == 0 && !WWI_LIKELY(wwi_poll(&outcome.bits, wanted) & !fault)) {
-        outcome = wwi_wait_long(*pe, wanted, from, fault);
+    if (wwi_rank(scope) == 0) {
+        WWI_ROLLED
+        for (int polls = WWI_POLLS_PER_LOOK;;) {
+            outcome.bits = wwi_peek(wanted.word, wwi_dtype_size(dtype));
+            if (WWI_LIKELY(wwi_holds(outcome.bits, dtype, comparison, value) & !fault)) {
+                break;
+            }
+            if (!WWI_LIKELY(--polls > 0)) {
+                outcome = wwi_wait_long(*pe, wanted, from, fault);
+                break;
+            }
+        }
+        wwi_acquire_peeked();
     }
     wwi_cft_acquire(pe);
     return wwi_conclude(seen, scope, outcome);

@@ -68,10 +68,16 @@ typedef struct wwi_outcome {
     uint64_t bits;
 } wwi_outcome;
 
-WWI_OUTLINED wwi_outcome wwi_unusual_word(ww_pe pe, ww_scope scope, wwi_access access,
-                                          wwi_fault fault, bool fetch) {
+WWI_PURE bool wwi_is_plain(const ww_pe *pe, wwi_fault fault) {
+    uint32_t deciding = WWI_ALL_MAPPED | (WWI_HAS_CFT ? WWI_PREFER_HANDLES : 0);
+    return !fault & ((pe->flags & deciding) == WWI_ALL_MAPPED);
+}
+
+/* Logs a plain access, or does all of one that is not plain. */
+WWI_OUTLINED wwi_outcome wwi_finish_word(ww_pe pe, ww_scope scope, wwi_access access,
+                                         wwi_fault fault, bool fetch, uint64_t bits) {
     int peer = wwi_peer_of(access.address);
-    wwi_outcome outcome = {WW_OK, 0};
+    wwi_outcome outcome = {WW_OK, bits};
     wwi_route route = WWI_ZERO;
     if (!fault) {
         route = wwi_word_route(&pe, &access);
@@ -80,7 +86,9 @@ WWI_OUTLINED wwi_outcome wwi_unusual_word(ww_pe pe, ww_scope scope, wwi_access a
         outcome.status = wwi_refuse(&pe, fault ? fault : WWI_NO_PATH, access.op, peer);
         return outcome;
     }
-    outcome.status = wwi_touch(&outcome.bits, &pe, route, &access, fetch);
+    if (!wwi_is_plain(&pe, fault)) {
+        outcome.status = wwi_touch(&outcome.bits, &pe, route, &access, fetch);
+    }
     wwi_note(&pe, access.op, scope, route, peer, access.size);
     return outcome;
 }
@@ -97,20 +105,22 @@ WWI_FN ww_status wwi_conclude(uint64_t *bits, ww_scope scope, wwi_outcome outcom
     return outcome.status;
 }
 
-/* A lone thread pays for every branch, and for whatever stands between its signal and its next
- * wait. So the usual case is one access and one addition. */
+/* A lone thread pays for every instruction between its wait and its signal. So a plain access comes
+ * first, under a condition of its own that keeps the compiler from moving the counting ahead of it.
+ */
 WWI_FN ww_status wwi_word(uint64_t *fetched, const ww_pe *pe, ww_scope scope, wwi_access access,
                           wwi_fault fault) {
-    uint32_t deciding = WWI_ALL_MAPPED | WWI_LOG | (WWI_HAS_CFT ? WWI_PREFER_HANDLES : 0);
+    bool plain = wwi_is_plain(pe, fault);
+    bool leads = wwi_rank(scope) == 0;
     wwi_outcome outcome = {WW_OK, 0};
     wwi_converge(scope);
-    if (wwi_rank(scope) == 0) {
-        if (WWI_LIKELY(!fault & ((pe->flags & deciding) == WWI_ALL_MAPPED))) {
-            outcome.bits = wwi_touch_mapped(pe, &access, fetched != NULL);
-            wwi_count(&wwi_own_shard(pe)->words[access.size == 8 ? 3 : access.size / 2], 1);
-        } else {
-            outcome = wwi_unusual_word(*pe, scope, access, fault, fetched != NULL);
-        }
+    if (WWI_LIKELY(plain & leads)) {
+        outcome.bits = wwi_touch_mapped(pe, &access, fetched != NULL);
+    }
+    if (WWI_LIKELY(plain & leads & !(pe->flags & WWI_LOG))) {
+        wwi_count(&wwi_own_shard(pe)->words[access.size == 8 ? 3 : access.size / 2], 1);
+    } else if (leads) {
+        outcome = wwi_finish_word(*pe, scope, access, fault, fetched != NULL, outcome.bits);
     }
     if (fetched) {
         wwi_cft_acquire(pe);
