@@ -31,7 +31,7 @@ static phrase describe(const ww_proposal *proposal) {
 }
 
 static ww_status exchange(ww_proposal *all, ww_heap *heap, ww_team team, const ww_proposal *mine) {
-    const wwi_team_head *head = ww_heap_team(heap, team);
+    const wwi_team_head *head = &ww_heap_team(heap, team)->head;
     char (*places)[WWI_PROPOSAL_SIZE] = wwi_team_of(&heap->pe, team)->proposals;
     wwi_collective job =
         wwi_all_gather_of(team, places, places[head->rank], wwi_row(sizeof *mine), sizeof *mine);
@@ -42,7 +42,7 @@ static ww_status exchange(ww_proposal *all, ww_heap *heap, ww_team team, const w
 }
 
 ww_status ww_heap_agree(ww_heap *heap, ww_team team, ww_proposal *mine) {
-    const ww_roster *roster = &heap->teams[team];
+    const ww_roster *roster = ww_heap_team(heap, team);
     ww_error own = *ww_error_last();
     ww_proposal all[WW_MAX_PES];
     WW_TRY(exchange(all, heap, team, mine));

@@ -5,7 +5,7 @@
 
 static ww_status run(ww_heap *heap, wwi_collective job, void *issuer) {
     WW_TRY(ww_heap_enter(heap, issuer));
-    wwi_fault fault = wwi_check_collective(&heap->pe, ww_heap_team(heap, job.team), &job);
+    wwi_fault fault = wwi_check_collective(&heap->pe, &ww_heap_team(heap, job.team)->head, &job);
     return ww_heap_leave(heap, issuer,
                          fault ? ww_heap_refuse(heap, fault, job.op, job.team)
                                : ww_heap_issue_collective(heap, job, issuer));

@@ -154,7 +154,7 @@ ww_status ww_heap_agree(ww_heap *heap, ww_team team, ww_proposal *mine);
 /* teams.c */
 ww_status ww_heap_add_team(ww_heap *heap, ww_team team, const uint16_t *members, int count);
 /* One of size 0 for a team that this PE is not in. */
-const wwi_team_head *ww_heap_team(const ww_heap *heap, ww_team team);
+const ww_roster *ww_heap_team(const ww_heap *heap, ww_team team);
 
 /* faults.c */
 const char *ww_heap_op_name(wwi_op op);

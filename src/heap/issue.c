@@ -9,7 +9,7 @@
 #include <warpway/detail/log_entry.h>
 
 /* What one block of a kernel moves in one round trip to memory. */
-#define BYTES_PER_BLOCK (64 * WW_HEAP_THREADS)
+#define BYTES_PER_BLOCK (UINT64_C(64) * WW_HEAP_THREADS)
 /* Above this a packet's doubled size costs more than two meetings. */
 #define MOST_IN_ONE_SHOT (512 * WW_KIB)
 
@@ -192,7 +192,7 @@ ww_status ww_heap_issue_move(ww_heap *heap, ww_move move, void *issuer) {
 
 /* The same on every member. A part that fits its slot goes in one shot. */
 static uint64_t blocks_for(const ww_heap *heap, const wwi_collective *job) {
-    uint64_t members = (uint64_t)ww_heap_team(heap, job->team)->size;
+    uint64_t members = (uint64_t)ww_heap_team(heap, job->team)->head.size;
     uint64_t packets = wwi_packets(job->tile);
     if (packets == 0 || job->op == WWI_AGREE) {
         return 1;

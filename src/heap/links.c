@@ -72,7 +72,7 @@ ww_status ww_links_listen(ww_link_address *address, ww_links *links) {
     return good ? WW_OK : ww_fail_system(errno, "the job", "listen on a local socket");
 }
 
-/* The second descriptor may be -1. */
+/* The second descriptor may be -1. A packet goes whole, or not at all. */
 static bool send_with(int socket, greeting message, const int descriptors[2]) {
     size_t size = (descriptors[1] >= 0 ? 2 : 1) * sizeof(int);
     control extra = {.space = {0}};
@@ -84,7 +84,7 @@ static bool send_with(int socket, greeting message, const int descriptors[2]) {
                             .msg_iovlen = 1,
                             .msg_control = &extra,
                             .msg_controllen = CMSG_SPACE(size)};
-    return sendmsg(socket, &packet, MSG_NOSIGNAL) == sizeof message;
+    return sendmsg(socket, &packet, MSG_NOSIGNAL) >= 0;
 }
 
 static ssize_t receive_with(greeting *message, int descriptors[2], int socket) {

@@ -5,9 +5,9 @@
 _Static_assert(offsetof(ww_roster, members) == offsetof(wwi_team, members),
                "a roster starts a team's area");
 
-const wwi_team_head *ww_heap_team(const ww_heap *heap, ww_team team) {
-    static const wwi_team_head none;
-    return heap && team >= 0 && team < WW_MOST_TEAMS ? &heap->teams[team].head : &none;
+const ww_roster *ww_heap_team(const ww_heap *heap, ww_team team) {
+    static const ww_roster none;
+    return heap && team >= 0 && team < WW_MOST_TEAMS ? &heap->teams[team] : &none;
 }
 
 ww_status ww_heap_add_team(ww_heap *heap, ww_team team, const uint16_t *members, int count) {
@@ -34,17 +34,18 @@ ww_status ww_heap_add_team(ww_heap *heap, ww_team team, const uint16_t *members,
 }
 
 int ww_team_size(const ww_heap *heap, ww_team team) {
-    int size = ww_heap_team(heap, team)->size;
+    int size = ww_heap_team(heap, team)->head.size;
     return size > 0 ? size : -1;
 }
 
 int ww_team_pe(const ww_heap *heap, ww_team team, int rank) {
-    return rank >= 0 && rank < ww_team_size(heap, team) ? heap->teams[team].members[rank] : -1;
+    return rank >= 0 && rank < ww_team_size(heap, team) ? ww_heap_team(heap, team)->members[rank]
+                                                        : -1;
 }
 
 int ww_team_rank(const ww_heap *heap, ww_team team, int pe) {
-    int rank = ww_heap_team(heap, team)->size - 1;
-    while (rank >= 0 && heap->teams[team].members[rank] != pe) {
+    int rank = ww_heap_team(heap, team)->head.size - 1;
+    while (rank >= 0 && ww_heap_team(heap, team)->members[rank] != pe) {
         rank--;
     }
     return rank;
@@ -74,16 +75,17 @@ static ww_status split(ww_team *team, ww_heap *heap, ww_team parent, int start, 
     uint16_t members[WW_MAX_PES] = {0};
     bool is_member = false;
     for (int rank = 0; rank < count && proposal.status == WW_OK; rank++) {
-        members[rank] = heap->teams[parent].members[start + (rank * stride)];
+        members[rank] = ww_heap_team(heap, parent)->members[start + (rank * stride)];
         is_member |= members[rank] == heap->pe.number;
     }
     for (ww_team other = 0; other < WW_MOST_TEAMS && is_member; other++) {
         proposal.teams_in_use |= (uint64_t)(heap->teams[other].head.size > 0) << other;
     }
     WW_TRY(ww_heap_agree(heap, parent, &proposal));
-    ww_team chosen = __builtin_ffsll((long long)~proposal.teams_in_use) - 1;
+    ww_team chosen =
+        ~proposal.teams_in_use ? __builtin_ctzll(~proposal.teams_in_use) : WW_MOST_TEAMS;
     int most = (int)heap->context->settings.heap_teams;
-    if (chosen < 0 || chosen >= most) {
+    if (chosen >= most) {
         return ww_fail(
             WW_ERR_NO_MEMORY,
             "the members use all %d teams between them; destroy one, or raise WARPWAY_HEAP_TEAMS",
@@ -109,7 +111,7 @@ static ww_status destroy(ww_heap *heap, ww_team team) {
     if (team == WW_TEAM_WORLD || team == WW_TEAM_NODE) {
         return ww_fail(WW_ERR_INVALID, "the world and node teams last as long as the heap");
     }
-    if (ww_team_size(heap, team) < 0) {
+    if (team < 0 || team >= WW_MOST_TEAMS || heap->teams[team].head.size == 0) {
         return fail_no_team(team);
     }
     WW_TRY(ww_heap_agree(heap, team, &(ww_proposal){.intent = WW_INTENT_DESTROY}));

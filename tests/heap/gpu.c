@@ -21,7 +21,7 @@ const char *gpu_obstacle(void) {
         return "there is no GPU";
     }
     if (cudaFuncGetAttributes(&attributes, script_kernel()) == cudaErrorNoKernelImageForDevice) {
-        return "the suite's kernels are not built for this GPU; set WARPWAY_TEST_CUDA_ARCH";
+        return "the suite's kernels are not built for this GPU; set WARPWAY_PROGRAM_ARCH";
     }
     return NULL;
 }
