@@ -284,17 +284,17 @@ static __global__ void __launch_bounds__(1024, 1) store_kernel(uint4 *memory, un
 static void time_stores(rig &r, const char *name, unsigned blocks) {
     unsigned count = 16 * MIB / sizeof(uint4);
     auto *memory = (uint4 *)r.destination;
-    spoil(r, memory, blocks * 16 * MIB);
+    spoil(r, memory, 16 * MIB * blocks);
     double seconds =
         median_seconds(r, [&](int) { store_kernel<<<blocks, 1024, 0, r.stream>>>(memory, count); });
     std::vector<uint4> stored((size_t)blocks * count);
-    CHECK(cudaMemcpy(stored.data(), memory, blocks * 16 * MIB, cudaMemcpyDefault));
+    CHECK(cudaMemcpy(stored.data(), memory, 16 * MIB * blocks, cudaMemcpyDefault));
     bool good = true;
     for (unsigned i = 0; i < stored.size(); i++) {
         good &=
             stored[i].x == i && stored[i].y == ~i && stored[i].z == i * 3 && stored[i].w == i * 5;
     }
-    report(r, name, "", blocks * 16 * MIB, seconds, good);
+    report(r, name, "", 16 * MIB * blocks, seconds, good);
 }
 
 static void time_copies(rig &r) {

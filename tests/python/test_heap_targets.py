@@ -11,8 +11,9 @@ spec.loader.exec_module(heap_targets)
 
 
 def run(library, *rows):
-    keys = ("case", "bytes", "seconds", "verified")
-    return {"library": library, "pes": 2, "rows": [dict(zip(keys, r, strict=True)) for r in rows]}
+    keys = ("case", "bytes", "seconds", "verified", "shape")
+    rows = [dict(zip(keys, (*row, ""), strict=False)) for row in rows]
+    return {"library": library, "pes": 2, "rows": rows}
 
 
 def verdicts(*runs):
@@ -28,6 +29,17 @@ def test_the_best_verified_row_counts_and_the_bar_depends_on_the_release():
     ) == {
         (put, "nvshmem-3.4.5"): (pytest.approx(2), False),
         (put, "nvshmem-3.10.0"): (pytest.approx(2), True),
+    }
+
+
+def test_blocks_of_512_threads_are_judged_beside_the_best():
+    put, common, large = "put, 1 block", "1 x 512 threads", "1 x 1024 threads"
+    assert verdicts(
+        run("warpway", (put, 8, 1, True, common)),
+        run("nvshmem-3.4.5", (put, 8, 4, True, common), (put, 8, 2, True, large)),
+    ) == {
+        (put, "nvshmem-3.4.5"): (pytest.approx(2), False),
+        (f"{put} of 512", "nvshmem-3.4.5"): (pytest.approx(4), True),
     }
 
 
