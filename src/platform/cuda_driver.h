@@ -6,6 +6,7 @@
 #include "platform/symbols.h"
 
 #include <cuda.h>
+#include <pthread.h>
 
 #define WW_CUDA_FUNCTIONS(X)                                                                       \
     X(cuCtxPopCurrent)                                                                             \
@@ -53,6 +54,24 @@ typedef struct ww_cuda_driver {
 extern ww_cuda_driver ww_cuda;
 
 ww_status ww_cuda_load(void);
+
+/* Gives a file the table `driver` of further functions, which an older driver may lack and still
+ * serve the rest. missing_function() binds them, and returns the name of one that is not there. */
+#define WW_CUDA_BIND_EXTRA(name) missing = WW_SYMBOL_BIND(driver, library, name) ? missing : #name;
+#define WW_CUDA_EXTRA_TABLE(FUNCTIONS)                                                             \
+    static struct {                                                                                \
+        FUNCTIONS(WW_SYMBOL_FIELD)                                                                 \
+    } driver;                                                                                      \
+    static const char *missing;                                                                    \
+    static void bind_driver(void) {                                                                \
+        void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);                             \
+        FUNCTIONS(WW_CUDA_BIND_EXTRA)                                                              \
+    }                                                                                              \
+    static const char *missing_function(void) {                                                    \
+        static pthread_once_t once = PTHREAD_ONCE_INIT;                                            \
+        pthread_once(&once, bind_driver);                                                          \
+        return missing;                                                                            \
+    }
 
 const char *ww_cuda_describe(CUresult result);
 

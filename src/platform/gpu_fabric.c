@@ -4,7 +4,6 @@
 #include "base/numbers.h"
 #include "platform/cuda_driver.h"
 
-#include <pthread.h>
 #include <warpway/text.h>
 
 _Static_assert(sizeof(ww_fabric_handle) == sizeof(CUlogicalEndpointFabricHandle),
@@ -22,19 +21,7 @@ _Static_assert(sizeof(ww_fabric_handle) == sizeof(CUlogicalEndpointFabricHandle)
     X(cuLogicalEndpointImport)                                                                     \
     X(cuLogicalEndpointQuery)
 
-static struct {
-    FUNCTIONS(WW_SYMBOL_FIELD)
-} driver;
-
-static pthread_once_t once = PTHREAD_ONCE_INIT;
-static const char *missing;
-
-static void bind_driver(void) {
-    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-#define BIND(name) missing = WW_SYMBOL_BIND(driver, library, name) ? missing : #name;
-    FUNCTIONS(BIND)
-#undef BIND
-}
+WW_CUDA_EXTRA_TABLE(FUNCTIONS)
 
 bool ww_fabric_is_built(void) {
     return true;
@@ -60,10 +47,10 @@ static ww_status read_limits(cuuint64_t *alignment, cuuint64_t *most,
 }
 
 ww_status ww_fabric_prepare(ww_gpu_heap *gpu, int team) {
-    pthread_once(&once, bind_driver);
-    if (missing) {
+    if (missing_function()) {
         return ww_fail(WW_ERR_UNAVAILABLE,
-                       "the NVIDIA driver lacks %s; install one for CUDA 13.3 or newer", missing);
+                       "the NVIDIA driver lacks %s; install one for CUDA 13.3 or newer",
+                       missing_function());
     }
     int supported = 0;
     ww_cuda.cuDeviceGetAttribute(&supported,

@@ -3,11 +3,8 @@
 #include "base/numbers.h"
 #include "platform/cuda_driver.h"
 
-#include <pthread.h>
-
 extern const unsigned char ww_heap_fatbin[];
 
-/* Bound apart from the main table, so that a driver without them still serves files. */
 #define FUNCTIONS(X)                                                                               \
     X(cuDeviceGetByPCIBusId)                                                                       \
     X(cuDeviceGetP2PAttribute)                                                                     \
@@ -24,19 +21,7 @@ extern const unsigned char ww_heap_fatbin[];
     X(cuMemcpy2DAsync)                                                                             \
     X(cuMemsetD8Async)
 
-static struct {
-    FUNCTIONS(WW_SYMBOL_FIELD)
-} driver;
-
-static pthread_once_t once = PTHREAD_ONCE_INIT;
-static const char *missing;
-
-static void bind_driver(void) {
-    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-#define BIND(name) missing = WW_SYMBOL_BIND(driver, library, name) ? missing : #name;
-    FUNCTIONS(BIND)
-#undef BIND
-}
+WW_CUDA_EXTRA_TABLE(FUNCTIONS)
 
 static CUmemAllocationProp shareable(const ww_gpu_heap *self) {
     return (CUmemAllocationProp){
@@ -60,9 +45,9 @@ static ww_status load_kernels(ww_gpu_heap *self) {
 
 ww_status ww_gpu_heap_open(ww_gpu_heap *self, const ww_gpu *gpu) {
     const ww_gpu_info *info = ww_gpu_about(gpu);
-    pthread_once(&once, bind_driver);
-    if (missing) {
-        return ww_fail(WW_ERR_UNAVAILABLE, "the NVIDIA driver lacks %s; update it", missing);
+    if (missing_function()) {
+        return ww_fail(WW_ERR_UNAVAILABLE, "the NVIDIA driver lacks %s; update it",
+                       missing_function());
     }
     if (!info->shareable_memory || info->sm < 70) {
         return ww_fail(WW_ERR_UNAVAILABLE,

@@ -3,8 +3,6 @@
 #include "base/numbers.h"
 #include "platform/cuda_driver.h"
 
-#include <pthread.h>
-
 #define FUNCTIONS(X)                                                                               \
     X(cuMulticastAddDevice)                                                                        \
     X(cuMulticastBindMem)                                                                          \
@@ -12,19 +10,7 @@
     X(cuMulticastGetGranularity)                                                                   \
     X(cuMulticastUnbind)
 
-static struct {
-    FUNCTIONS(WW_SYMBOL_FIELD)
-} driver;
-
-static pthread_once_t once = PTHREAD_ONCE_INIT;
-static const char *missing;
-
-static void bind_driver(void) {
-    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-#define BIND(name) missing = WW_SYMBOL_BIND(driver, library, name) ? missing : #name;
-    FUNCTIONS(BIND)
-#undef BIND
-}
+WW_CUDA_EXTRA_TABLE(FUNCTIONS)
 
 static CUmulticastObjectProp describe(int team, uint64_t size) {
     return (CUmulticastObjectProp){.numDevices = (unsigned)team,
@@ -33,9 +19,9 @@ static CUmulticastObjectProp describe(int team, uint64_t size) {
 }
 
 ww_status ww_multicast_prepare(ww_gpu_heap *gpu, int team) {
-    pthread_once(&once, bind_driver);
-    if (missing) {
-        return ww_fail(WW_ERR_UNAVAILABLE, "the NVIDIA driver lacks %s; update it", missing);
+    if (missing_function()) {
+        return ww_fail(WW_ERR_UNAVAILABLE, "the NVIDIA driver lacks %s; update it",
+                       missing_function());
     }
     CUmulticastObjectProp object = describe(team, gpu->granularity);
     size_t granularity = 0;
