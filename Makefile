@@ -43,7 +43,8 @@ test: test-build $(VENV)/test-requirements.installed
 	$(PYTEST) $(PYTEST_FLAGS)
 
 test-sanitized: test-build $(VENV)/test-requirements.installed
-	$(CONFIGURE) -B $(BUILD)/sanitized -DWARPWAY_TESTS=ON -DWARPWAY_SANITIZE=address,undefined
+	$(CONFIGURE) -B $(BUILD)/sanitized -DWARPWAY_TESTS=ON -DWARPWAY_SANITIZE=address,undefined \
+		-DWARPWAY_CUDA_ARCH=sm_90
 	$(COMPILE) $(BUILD)/sanitized -j $(JOBS)
 	ctest --test-dir $(BUILD)/sanitized -j 2 --timeout 600 --output-on-failure
 	WARPWAY_COMMAND=$(CURDIR)/$(BUILD)/sanitized/warpway $(PYTEST) -m "not gpu" \

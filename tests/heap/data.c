@@ -35,8 +35,10 @@ bool is_thorough(void) {
     return suite.rounds >= 100000;
 }
 
+/* compute-sanitizer's synccheck takes GPU memory for every node of a graph, so those get fewer. */
 bool is_sampled(uint64_t index) {
-    return is_thorough() || mix(index * 8 + me.actor.way) % 8 == 0;
+    return is_thorough() ||
+           mix(index * 8 + me.actor.way) % (me.actor.way == BY_GRAPH ? 16 : 8) == 0;
 }
 
 void *zeroed(uint64_t size) {
