@@ -69,8 +69,7 @@ static PyObject *team_broadcast(PyObject *Py_UNUSED(module), PyObject *arguments
     if (!PARSE(arguments, call, "i", &root)) {
         return NULL;
     }
-    return call.tile.rows == 1 ? RUN(ww_team_broadcast, call, call.tile.row_size, root)
-                               : RUN(ww_team_broadcast_tile, call, call.tile, root);
+    return RUN(ww_team_broadcast_tile, call, call.tile, root);
 }
 
 static PyObject *team_all_gather(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -79,18 +78,12 @@ static PyObject *team_all_gather(PyObject *Py_UNUSED(module), PyObject *argument
     if (!PARSE(arguments, call, "K", &step)) {
         return NULL;
     }
-    return call.tile.rows == 1 && step == call.tile.row_size
-               ? RUN(ww_team_all_gather, call, step)
-               : RUN(ww_team_all_gather_tile, call, call.tile, step);
+    return RUN(ww_team_all_gather_tile, call, call.tile, step);
 }
 
 static PyObject *team_all_to_all(PyObject *Py_UNUSED(module), PyObject *arguments) {
     collective call = {0};
     return PARSE(arguments, call, "") ? RUN(ww_team_all_to_all, call, call.tile.row_size) : NULL;
-}
-
-static uint64_t elements_in_row(const collective *call, ww_dtype dtype) {
-    return call->tile.row_size * 8 / ww_dtype_bits(dtype);
 }
 
 static PyObject *team_reduce(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -101,9 +94,7 @@ static PyObject *team_reduce(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!PARSE(arguments, call, "O&ii", to_dtype, &dtype, &op, &root)) {
         return NULL;
     }
-    return call.tile.rows == 1 && root == WW_ALL_RANKS
-               ? RUN(ww_team_all_reduce, call, elements_in_row(&call, dtype), dtype, op)
-               : RUN(ww_team_reduce_tile, call, call.tile, dtype, op, root);
+    return RUN(ww_team_reduce_tile, call, call.tile, dtype, op, root);
 }
 
 static PyObject *team_reduce_scatter(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -113,7 +104,8 @@ static PyObject *team_reduce_scatter(PyObject *Py_UNUSED(module), PyObject *argu
     if (!PARSE(arguments, call, "O&i", to_dtype, &dtype, &op)) {
         return NULL;
     }
-    return RUN(ww_team_reduce_scatter, call, elements_in_row(&call, dtype), dtype, op);
+    return RUN(ww_team_reduce_scatter, call, call.tile.row_size * 8 / ww_dtype_bits(dtype), dtype,
+               op);
 }
 
 PyMethodDef team_functions[] = {

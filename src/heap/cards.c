@@ -75,25 +75,25 @@ bool ww_cards_share_gpu(const ww_card *a, const ww_card *b) {
     return a->on_gpu && memcmp(a->gpu.uuid, b->gpu.uuid, sizeof a->gpu.uuid) == 0;
 }
 
+static int pes_on_gpu_of(const ww_heap *heap, int pe) {
+    int count = 0;
+    for (int other = 0; other < heap->pe.count; other++) {
+        count += ww_cards_share_gpu(&heap->cards[pe], &heap->cards[other]);
+    }
+    return count;
+}
+
 unsigned ww_cards_lanes(const ww_heap *heap) {
     uint64_t lanes = WW_LANES;
-    for (const ww_card *card = heap->cards; card < heap->cards + heap->pe.count; card++) {
-        uint64_t sharers = 1;
-        for (const ww_card *other = heap->cards; other < heap->cards + heap->pe.count; other++) {
-            sharers += other != card && ww_cards_share_gpu(card, other);
-        }
-        lanes =
-            ww_min(lanes, (uint64_t)card->gpu.multiprocessors * WW_HEAP_BLOCKS_PER_SM / sharers);
+    for (int pe = 0; pe < heap->pe.count; pe++) {
+        uint64_t room = (uint64_t)heap->cards[pe].gpu.multiprocessors * WW_HEAP_BLOCKS_PER_SM;
+        lanes = ww_min(lanes, room / ww_max((uint64_t)pes_on_gpu_of(heap, pe), 1));
     }
     return (unsigned)ww_max(lanes, 1);
 }
 
 int ww_heap_pes_on_gpu(const ww_heap *heap) {
-    int count = 0;
-    for (int pe = 0; pe < heap->pe.count; pe++) {
-        count += ww_cards_share_gpu(&heap->cards[heap->pe.number], &heap->cards[pe]);
-    }
-    return count;
+    return pes_on_gpu_of(heap, heap->pe.number);
 }
 
 bool ww_heap_is_time_sliced(const ww_heap *heap) {

@@ -55,9 +55,7 @@ ww_status ww_heap_finish(ww_heap *heap, void *stream) {
         heap->stuck = true;
     }
     /* A kernel that traps does so because of the heap's failure, if there is one. */
-    ww_error own = *ww_error_last();
     WW_TRY(ww_heap_failure(heap));
-    *ww_error_last() = own;
     return status != WW_PENDING ? status
                                 : ww_fail(WW_ERR_TIMEOUT,
                                           "work on the stream did not finish in %g s (twice "
