@@ -39,6 +39,12 @@ typedef struct ww_context_options {
     ww_switch cft;
     ww_switch prefer_handles;
     ww_switch heap_log;
+    const char *network; /* "auto", "ucx", "verbs" or "mlx5" */
+    uint64_t node_size;
+    const char *nic;       /* "auto", "mlx5_0" or "mlx5_0:2" */
+    const char *gid_index; /* "auto" or a number */
+    uint64_t queue_pairs;
+    ww_switch cpu_doorbell;
 } ww_context_options;
 
 typedef struct ww_setting {

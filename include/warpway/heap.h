@@ -88,6 +88,11 @@ WW_API ww_address ww_heap_at(const ww_heap *heap, const void *symmetric, int pe)
 /* A pointer for plain loads and stores. NULL if that heap is not mapped or the address is bad. */
 WW_API void *ww_heap_pointer(const ww_heap *heap, ww_address address);
 
+/* Starts the threads that let this heap's puts and gets, a kernel's too, take the addresses of the
+ * context's files, whenever those are opened. Call it before such a kernel starts. It is not
+ * collective, and a second call does nothing. */
+WW_API ww_status ww_heap_serve_files(ww_heap *heap);
+
 /* Reports what kernels and streams have met so far, without waiting for them.
  * - An operation with bad arguments does nothing. The first such is reported once.
  * - A dead peer, a wait past its deadline or a mismatched collective fails the heap, on every PE.
@@ -100,7 +105,13 @@ typedef enum ww_heap_path {
     WW_HEAP_PEER_COPY = 2,      /* a copy call of the CUDA driver */
     WW_HEAP_PEER_MULTICAST = 3, /* NVLS */
     WW_HEAP_CFT = 4,            /* fabric instructions on a logical endpoint */
-    WW_HEAP_CFT_MULTICAST = 5
+    WW_HEAP_CFT_MULTICAST = 5,
+    WW_HEAP_VERBS = 6, /* RDMA between the two heaps, posted by the proxy */
+    WW_HEAP_VERBS_STAGED =
+        7,            /* the same connection, but through pinned memory or the owner's CPU */
+    WW_HEAP_MLX5 = 8, /* RDMA, posted by the issuer itself */
+    WW_HEAP_UCX = 9,  /* messages; a GPU's bytes pass through pinned memory */
+    WW_HEAP_FILE = 10 /* a file, through pinned memory */
 } ww_heap_path;
 
 /* Returns NULL past the last path. */
@@ -113,6 +124,10 @@ WW_API ww_status ww_heap_count(uint64_t *operations, uint64_t *bytes, ww_heap *h
 
 /* Why nothing can take a path in this job, or NULL if something can. */
 WW_API const char *ww_heap_obstacle(const ww_heap *heap, ww_heap_path path);
+
+/* What joins this PE to other nodes: the device and how memory is registered, or UCX's version.
+ * NULL in a job of one node. */
+WW_API const char *ww_heap_network(const ww_heap *heap);
 
 /* The PEs on this PE's GPU, itself among them; 0 for a host heap. */
 WW_API int ww_heap_pes_on_gpu(const ww_heap *heap);

@@ -22,6 +22,7 @@
 #include <warpway/io.h>
 #include <warpway/memory.h>
 #include <warpway/model.h>
+#include <warpway/nic.h>
 #include <warpway/pipeline.h>
 #include <warpway/report.h>
 #include <warpway/stream.h>

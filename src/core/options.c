@@ -13,6 +13,9 @@ typedef enum kind {
     DEVICE,
     VIA,
     POLICY,
+    NETWORK,
+    NIC,
+    INDEX,
     NUMBER,
     SWITCH
 } kind;
@@ -138,6 +141,39 @@ static const declaration declarations[] = {
      FIELD(heap_log),
      0,
      0},
+    {{"WARPWAY_NETWORK", "auto", "ucx, verbs or mlx5: the path between nodes; auto is ucx"},
+     NETWORK,
+     FIELD(network),
+     0,
+     0},
+    {{"WARPWAY_NODE_SIZE", "0",
+      "most PEs in a node; 1 forces the network between all, and 0 is the machine"},
+     NUMBER,
+     FIELD(node_size),
+     0,
+     256},
+    {{"WARPWAY_NIC", "auto",
+      "NAME or NAME:PORT for verbs and mlx5; auto is the nearest to the GPU"},
+     NIC,
+     FIELD(nic),
+     0,
+     0},
+    {{"WARPWAY_GID_INDEX", "auto", "the port's GID; auto prefers RoCE v2 over IPv4"},
+     INDEX,
+     FIELD(gid_index),
+     0,
+     255},
+    {{"WARPWAY_QUEUE_PAIRS", "2", "reliable connections to each peer"},
+     NUMBER,
+     FIELD(queue_pairs),
+     1,
+     8},
+    {{"WARPWAY_CPU_DOORBELL", "0",
+      "1 has a CPU thread ring mlx5's doorbells even where kernels could"},
+     SWITCH,
+     FIELD(cpu_doorbell),
+     0,
+     0},
 };
 
 const ww_setting *ww_setting_at(size_t index) {
@@ -208,16 +244,23 @@ static ww_status parse_device(int *device, const char *name) {
     return WW_OK;
 }
 
-static ww_status parse_policy(int *policy, const char *name) {
-    static const char *const names[] = {
-        [WW_TMA_DISABLE] = "disable", [WW_TMA_ENABLE] = "enable", [WW_TMA_FORCE] = "force"};
-    for (*policy = 0; *policy < (int)WW_COUNT(names); ++*policy) {
-        if (strcmp(name, names[*policy]) == 0) {
+static ww_status parse_choice(int *choice, const char *name, const char *const *names,
+                              const char *advice) {
+    for (*choice = 0; names[*choice]; ++*choice) {
+        if (strcmp(name, names[*choice]) == 0) {
             return WW_OK;
         }
     }
-    return ww_fail(WW_ERR_INVALID, WW_QUOTED " is not a policy; choose disable, enable or force",
-                   name);
+    return ww_fail(WW_ERR_INVALID, WW_QUOTED " is not %s", name, advice);
+}
+
+static ww_status parse_number(uint64_t *number, const declaration *setting, const char *text) {
+    if (ww_size_parse(number, text) != WW_OK || *number < setting->least ||
+        *number > setting->most) {
+        return ww_fail(WW_ERR_INVALID, WW_QUOTED " is not a number from %" PRIu64 " to %" PRIu64,
+                       text, setting->least, setting->most);
+    }
+    return WW_OK;
 }
 
 static ww_status parse(void *field, const declaration *setting, const char *text) {
@@ -228,7 +271,24 @@ static ww_status parse(void *field, const declaration *setting, const char *text
         return ww_via_parse(field, text);
     }
     if (setting->kind == POLICY) {
-        return parse_policy(field, text);
+        return parse_choice(field, text, (const char *[]){"disable", "enable", "force", NULL},
+                            "a policy; choose disable, enable or force");
+    }
+    if (setting->kind == NETWORK) {
+        return parse_choice(field, text, (const char *[]){"auto", "ucx", "verbs", "mlx5", NULL},
+                            "a network; choose auto, ucx, verbs or mlx5");
+    }
+    bool is_auto = strcmp(text, "auto") == 0;
+    if (setting->kind == NIC) {
+        return snprintf(field, WW_NIC_NAME, "%s", is_auto ? "" : text) < WW_NIC_NAME
+                   ? WW_OK
+                   : ww_fail(WW_ERR_INVALID, WW_QUOTED " is too long for a NIC's name", text);
+    }
+    if (setting->kind == INDEX) {
+        uint64_t index = 0;
+        WW_TRY(is_auto ? WW_OK : parse_number(&index, setting, text));
+        *(int *)field = is_auto ? -1 : (int)index;
+        return WW_OK;
     }
     if (setting->kind == SWITCH) {
         if (strcmp(text, "0") != 0 && strcmp(text, "1") != 0) {
@@ -237,13 +297,7 @@ static ww_status parse(void *field, const declaration *setting, const char *text
         *(bool *)field = *text == '1';
         return WW_OK;
     }
-    uint64_t *number = field;
-    if (ww_size_parse(number, text) != WW_OK || *number < setting->least ||
-        *number > setting->most) {
-        return ww_fail(WW_ERR_INVALID, WW_QUOTED " is not a number from %" PRIu64 " to %" PRIu64,
-                       text, setting->least, setting->most);
-    }
-    return WW_OK;
+    return parse_number(field, setting, text);
 }
 
 /* Spells an option as its variable would be, so that both pass the same checks. NULL if unset. */

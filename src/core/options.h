@@ -17,6 +17,15 @@ typedef enum ww_tma_policy {
     WW_TMA_FORCE
 } ww_tma_policy;
 
+typedef enum ww_network_choice {
+    WW_NETWORK_AUTO,
+    WW_NETWORK_UCX,
+    WW_NETWORK_VERBS,
+    WW_NETWORK_MLX5
+} ww_network_choice;
+
+#define WW_NIC_NAME 72
+
 typedef struct ww_settings {
     int device;          /* a GPU's ordinal, or WW_DEVICE_* */
     int via;             /* a ww_path, or WW_VIA_AUTO */
@@ -39,6 +48,12 @@ typedef struct ww_settings {
     bool cft;
     bool prefer_handles;
     bool heap_log;
+    int network; /* a ww_network_choice */
+    uint64_t node_size;
+    char nic[WW_NIC_NAME]; /* "" for the nearest */
+    int gid_index;         /* -1 for the best */
+    uint64_t queue_pairs;
+    bool cpu_doorbell;
 } ww_settings;
 
 /* Copies a caller's size-led struct, which may be older or newer than ours, or NULL. */

@@ -11,7 +11,12 @@ const char *ww_heap_path_name(ww_heap_path path) {
                                                  [WW_HEAP_PEER_COPY] = "peer-copy",
                                                  [WW_HEAP_PEER_MULTICAST] = "peer-multicast",
                                                  [WW_HEAP_CFT] = "cft",
-                                                 [WW_HEAP_CFT_MULTICAST] = "cft-multicast"};
+                                                 [WW_HEAP_CFT_MULTICAST] = "cft-multicast",
+                                                 [WW_HEAP_VERBS] = "verbs",
+                                                 [WW_HEAP_VERBS_STAGED] = "verbs-staged",
+                                                 [WW_HEAP_MLX5] = "mlx5",
+                                                 [WW_HEAP_UCX] = "ucx",
+                                                 [WW_HEAP_FILE] = "file"};
     return (unsigned)path < WWI_PATHS ? names[path] : NULL;
 }
 
@@ -88,7 +93,7 @@ void ww_heap_log_obstacles(ww_heap *heap) {
     pthread_mutex_unlock(&heap->log_lock);
 }
 
-static const char *const obstacles[16] = {
+static const char *const obstacles[32] = {
     [WWI_IS_OFF] = "it is off",
     [WWI_NOT_BUILT] = "the kernel was built without it",
     [WWI_OLD_CUDA] = "the kernel was built with too old a CUDA",
@@ -120,7 +125,7 @@ static void print_entry(const ww_heap *heap, uint64_t entry) {
     static const char *const scopes[4] = {"", "warp ", "block ", ""};
     wwi_op op = (wwi_op)(entry >> WWI_AT_OP & 31);
     int peer = (int)(entry >> WWI_AT_PEER & 511) - 1;
-    ww_heap_path path = (ww_heap_path)(entry >> WWI_AT_PATH & 7);
+    ww_heap_path path = (ww_heap_path)(entry >> WWI_AT_PATH & 15);
     char partner[24];
     char words[320];
     snprintf(partner, sizeof partner,
@@ -135,7 +140,7 @@ static void print_entry(const ww_heap *heap, uint64_t entry) {
                entry >> WWI_AT_NO_CFT & 15);
     if (path == WW_HEAP_PEER && (peer < 0 || op == WWI_PUT || op == WWI_GET)) {
         add_reason(words, sizeof words, heap, peer < 0 ? WW_HEAP_PEER_MULTICAST : WW_HEAP_PEER_TMA,
-                   entry >> WWI_AT_NO_FASTER & 15);
+                   entry >> WWI_AT_NO_FASTER & 31);
     }
     say(heap, words);
 }

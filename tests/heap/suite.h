@@ -79,8 +79,8 @@ typedef struct member {
     ww_context *context;
     ww_heap *heap;
     uint64_t timeout_ms;
-    char note[200]; /* the case in hand, for a failed check to print */
-    atomic_uint logged[WW_HEAP_CFT_MULTICAST + 1]; /* lines that name each path */
+    char note[200];                       /* the case in hand, for a failed check to print */
+    atomic_uint logged[WW_HEAP_FILE + 1]; /* lines that name each path */
 
     /* These last from test to test, since allocating may wait for another PE's kernel. */
     void *stream;

@@ -64,6 +64,10 @@ enum {
     WWI_CFT = 16,
     WWI_PREFER_HANDLES = 32,
     WWI_LOG = 64,
+    WWI_NETWORK = 128, /* this and the next three are the same on every PE */
+    WWI_VERBS = 256,
+    WWI_RDMA = 512, /* every heap is registered */
+    WWI_MLX5 = 1024,
     WWI_TEAMS_SHIFT = 16 /* from this bit up: how many team areas there are */
 };
 
@@ -102,13 +106,16 @@ typedef enum wwi_fault {
     WWI_OVERLAP,
     WWI_BAD_SMEM,
     WWI_NO_PATH,
+    WWI_NO_FILES,
     /* Failures of the heap. */
     WWI_TIMED_OUT,
     WWI_DIED,
     WWI_LEFT,
     WWI_MISMATCH,
     WWI_LANE_BUSY,
-    WWI_FABRIC_ERROR
+    WWI_FABRIC_ERROR,
+    WWI_NETWORK_ERROR,
+    WWI_PROXY_STALLED
 } wwi_fault;
 
 /* A fault as one word, so that a kernel reports it with one store. 0 is none. */
@@ -124,11 +131,13 @@ WWI_PURE ww_status wwi_fault_status(uint64_t word) {
     case WWI_NO_PATH:
         return WW_ERR_UNAVAILABLE;
     case WWI_TIMED_OUT:
+    case WWI_PROXY_STALLED:
         return WW_ERR_TIMEOUT;
     case WWI_DIED:
     case WWI_LEFT:
         return WW_ERR_PEER;
     case WWI_FABRIC_ERROR:
+    case WWI_NETWORK_ERROR:
         return WW_ERR_IO;
     default:
         return WW_ERR_INVALID;
@@ -141,13 +150,14 @@ WWI_PURE ww_status wwi_fault_status(uint64_t word) {
 typedef struct wwi_health {
     uint64_t failure;
     uint64_t refusal;
-    uint64_t result; /* of a blocking call */
+    uint64_t result;   /* of a blocking call */
+    uint64_t syndrome; /* of the error completion behind a WWI_NETWORK_ERROR that mlx5 met */
     uint8_t left[WW_MAX_PES];
     uint64_t log_read;
     uint64_t log[WWI_LOG_SLOTS];
 } wwi_health;
 
-#define WWI_PATHS 6
+#define WWI_PATHS 11
 #define WWI_COUNTER_SHARDS 32
 #define WWI_NO_ENDPOINT UINT32_MAX
 
@@ -160,6 +170,7 @@ typedef struct wwi_counter {
 typedef struct wwi_shard {
     wwi_counter paths[WWI_PATHS];
     uint64_t words[4];
+    uint64_t padding[6];
 } wwi_shard;
 
 typedef struct wwi_peer {
@@ -174,6 +185,7 @@ typedef struct wwi_state {
     wwi_health *health;
     uint64_t timeout_ns;
     uint64_t failed; /* 1 once this PE has met the failure; quicker to read than the health */
+    struct wwi_mlx5 *mlx5;
     wwi_peer peers[WW_MAX_PES];
 } wwi_state;
 
@@ -207,7 +219,7 @@ typedef struct wwi_team {
     char inboxes[WW_LANES + 1][WWI_INBOX_SIZE];
 } wwi_team;
 
-#define WWI_STATE_ROOM 8192
+#define WWI_STATE_ROOM 16384
 
 WWI_PURE wwi_state *wwi_state_of(const ww_pe *pe) {
     return (wwi_state *)(pe->base + pe->size);

@@ -9,10 +9,10 @@ enum {
     WWI_AT_OP = 1,
     WWI_AT_SCOPE = 6,
     WWI_AT_PATH = 8,
-    WWI_AT_NO_CFT = 11,
-    WWI_AT_NO_FASTER = 15,
-    WWI_AT_PEER = 19, /* plus one; 0 is a whole team */
-    WWI_AT_BYTES = 28
+    WWI_AT_NO_CFT = 12,
+    WWI_AT_NO_FASTER = 16,
+    WWI_AT_PEER = 21, /* plus one; 0 is a whole team */
+    WWI_AT_BYTES = 30
 };
 
 WWI_PURE uint64_t wwi_log_entry(wwi_op op, ww_scope scope, wwi_route route, int peer,
