@@ -2,6 +2,7 @@
 #include "doctor/doctor.h"
 
 #include "core/context.h"
+#include "platform/nics.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -103,6 +104,7 @@ ww_status ww_doctor_run(ww_doctor **doctor, const char *path, const ww_context_o
         return ww_fail_memory();
     }
     created->root = "";
+    created->sysfs = ww_nics_sysfs();
     created->chosen = -1;
     examine(created, &site, given, &settings);
     if (created->short_of_memory) {

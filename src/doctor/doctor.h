@@ -9,7 +9,8 @@
 #define WW_FINDING_TEXT 2048
 
 struct ww_doctor {
-    const char *root; /* put before /sys, /proc, /run, /dev and /etc; "" outside tests */
+    const char *root;  /* put before /sys, /proc, /run, /dev and /etc; "" outside tests */
+    const char *sysfs; /* where PCI devices and NICs are looked up */
     char device[16];
     int chosen; /* the GPU of the probes, or -1 */
     int gpu_count;

@@ -21,7 +21,7 @@ static void check_driver(ww_doctor *doctor, const char *no_gpus) {
         int cuda = doctor->gpus[0].cuda_version;
         ww_doctor_note(doctor, "driver", WW_VERDICT_OK, "", "%s%sCUDA %d.%d", version,
                        *version ? ", " : "", cuda / 1000, cuda % 1000 / 10);
-    } else if (ww_pci_find_nvidia(address, doctor->root)) {
+    } else if (ww_pci_find_nvidia(address, doctor->sysfs)) {
         ww_doctor_note(doctor, "driver", WW_VERDICT_WARNING,
                        *version ? "check CUDA_VISIBLE_DEVICES; give a container the GPU, as with "
                                   "docker run --gpus all"
@@ -35,7 +35,7 @@ static void check_driver(ww_doctor *doctor, const char *no_gpus) {
 }
 
 static void check_link(ww_doctor *doctor, const char *name, const ww_pci_device *device) {
-    ww_pci_links links = ww_pci_read_links(doctor->root, device);
+    ww_pci_links links = ww_pci_read_links(doctor->sysfs, device);
     if (!links.now.width || !links.most.width) {
         ww_doctor_note(doctor, "pcie", WW_VERDICT_UNKNOWN, "",
                        "%s: sysfs does not give its link, as in many virtual machines", name);
@@ -80,7 +80,7 @@ void ww_check_gpus(ww_doctor *doctor, const char *no_gpus) {
     check_driver(doctor, no_gpus);
     for (int gpu = 0; gpu < doctor->gpu_count; gpu++) {
         const ww_gpu_info *info = &doctor->gpus[gpu];
-        ww_pci_device device = ww_pci_find(doctor->root, info->pci_address);
+        ww_pci_device device = ww_pci_find(doctor->sysfs, info->pci_address);
         char found[WW_FINDING_TEXT] = "";
         ww_list_add(found, "", "cuda:%d: %s, %s, at %s", gpu, info->name,
                     ww_size_format(info->memory).text, info->pci_address);
@@ -90,7 +90,7 @@ void ww_check_gpus(ww_doctor *doctor, const char *no_gpus) {
     for (int gpu = 0; gpu < doctor->gpu_count; gpu++) {
         char name[24];
         snprintf(name, sizeof name, "cuda:%d", gpu);
-        ww_pci_device device = ww_pci_find(doctor->root, doctor->gpus[gpu].pci_address);
+        ww_pci_device device = ww_pci_find(doctor->sysfs, doctor->gpus[gpu].pci_address);
         check_link(doctor, name, &device);
     }
 }
@@ -118,7 +118,7 @@ static void check_drives(ww_doctor *doctor) {
 }
 
 static ww_distance distance_to(const ww_doctor *doctor, int gpu) {
-    ww_pci_device device = ww_pci_find(doctor->root, doctor->gpus[gpu].pci_address);
+    ww_pci_device device = ww_pci_find(doctor->sysfs, doctor->gpus[gpu].pci_address);
     return ww_cost_distance(ww_volume_cost(&doctor->volume, &device));
 }
 
@@ -151,10 +151,10 @@ typedef struct bridges {
     char lists[WW_ACS_UNREADABLE + 1][WW_FINDING_TEXT]; /* addresses, by their ww_acs */
 } bridges;
 
-static void sort_bridges(bridges *sorted, const char *root, const ww_pci_device *device,
+static void sort_bridges(bridges *sorted, const char *sysfs, const ww_pci_device *device,
                          unsigned from) {
     for (unsigned i = from; i + 1 < device->depth; i++) {
-        char *list = sorted->lists[ww_pci_acs(root, device->chain[i])];
+        char *list = sorted->lists[ww_pci_acs(sysfs, device->chain[i])];
         if (!strstr(list, device->chain[i])) {
             ww_list_add(list, ", ", "%s", device->chain[i]);
         }
@@ -164,7 +164,7 @@ static void sort_bridges(bridges *sorted, const char *root, const ww_pci_device 
 /* A GPU that shares no switch with a drive is left out unless it is `judged`. */
 static void check_acs(ww_doctor *doctor, int gpu, bool judged) {
     const ww_volume *volume = &doctor->volume;
-    ww_pci_device device = ww_pci_find(doctor->root, doctor->gpus[gpu].pci_address);
+    ww_pci_device device = ww_pci_find(doctor->sysfs, doctor->gpus[gpu].pci_address);
     bridges sorted = {0};
     bool switched = false;
     bool placed = false;
@@ -172,8 +172,8 @@ static void check_acs(ww_doctor *doctor, int gpu, bool judged) {
         unsigned shared = ww_pci_shared(&device, &drive->pci);
         switched |= shared > 0;
         placed |= device.depth > 0 && drive->pci.depth > 0;
-        sort_bridges(&sorted, doctor->root, &device, shared);
-        sort_bridges(&sorted, doctor->root, &drive->pci, shared);
+        sort_bridges(&sorted, doctor->sysfs, &device, shared);
+        sort_bridges(&sorted, doctor->sysfs, &drive->pci, shared);
     }
     if (!switched && !judged) {
         return;
@@ -204,7 +204,7 @@ static void check_iommu(ww_doctor *doctor, const char *name, const char *address
     char folder[PATH_MAX];
     char group[PATH_MAX];
     char type[WW_SYSFS_TEXT];
-    ww_pci_folder(folder, doctor->root, address);
+    ww_pci_folder(folder, doctor->sysfs, address);
     if (access(folder, F_OK) != 0) {
         ww_doctor_note(doctor, "iommu", WW_VERDICT_UNKNOWN, "", "%s: sysfs does not list it", name);
     } else if (!ww_sysfs_resolve(group, "%s/iommu_group", folder)) {

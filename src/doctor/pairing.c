@@ -115,7 +115,7 @@ static ww_status find_gpu(ww_pci_device *device, int ordinal) {
         return ww_fail_native(status, ww_error_native(), "cuda:%d: %s", ordinal,
                               ww_error_message());
     }
-    *device = ww_pci_find("", info.pci_address);
+    *device = ww_pci_find("/sys", info.pci_address);
     return WW_OK;
 }
 

@@ -16,8 +16,8 @@
 #define VENDOR_NVIDIA 0x10de
 #define CLASS_DISPLAY 0x03
 
-char *ww_pci_folder(char folder[PATH_MAX], const char *root, const char *address) {
-    snprintf(folder, PATH_MAX, "%s/sys/bus/pci/devices/%s", root, address);
+char *ww_pci_folder(char folder[PATH_MAX], const char *sysfs, const char *address) {
+    snprintf(folder, PATH_MAX, "%s/bus/pci/devices/%s", sysfs, address);
     for (char *c = strrchr(folder, '/'); *c; c++) {
         *c = (char)tolower((unsigned char)*c);
     }
@@ -28,7 +28,7 @@ const char *ww_pci_address(const ww_pci_device *device) {
     return device->depth ? device->chain[device->depth - 1] : "";
 }
 
-ww_pci_device ww_pci_holder(const char *root, const char *folder) {
+ww_pci_device ww_pci_holder(const char *sysfs, const char *folder) {
     ww_pci_device device = {.numa_node = -1};
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s", folder);
@@ -43,23 +43,24 @@ ww_pci_device ww_pci_holder(const char *root, const char *folder) {
     if (device.depth > 0) {
         char text[WW_SYSFS_TEXT];
         /* With one node, firmware often names none. */
-        bool one = strcmp(ww_sysfs_read(text, root, "sys/devices/system/node/online"), "0") == 0;
-        ww_pci_folder(path, root, ww_pci_address(&device));
+        bool one = strcmp(ww_sysfs_read(text, sysfs, "devices/system/node/online"), "0") == 0;
+        ww_pci_folder(path, sysfs, ww_pci_address(&device));
         device.numa_node = one ? 0 : (int)ww_sysfs_number(path, "numa_node");
     }
     return device;
 }
 
-ww_pci_device ww_pci_find(const char *root, const char *address) {
+ww_pci_device ww_pci_find(const char *sysfs, const char *address) {
     char link[PATH_MAX];
     char folder[PATH_MAX];
-    return ww_pci_holder(root, realpath(ww_pci_folder(link, root, address), folder) ? folder : "");
+    return ww_pci_holder(sysfs,
+                         realpath(ww_pci_folder(link, sysfs, address), folder) ? folder : "");
 }
 
-bool ww_pci_find_nvidia(char address[WW_PCI_ADDRESS], const char *root) {
+bool ww_pci_find_nvidia(char address[WW_PCI_ADDRESS], const char *sysfs) {
     char pattern[PATH_MAX];
     glob_t all = {0};
-    glob(ww_pci_folder(pattern, root, "*"), 0, NULL, &all);
+    glob(ww_pci_folder(pattern, sysfs, "*"), 0, NULL, &all);
     *address = '\0';
     for (size_t i = 0; i < all.gl_pathc && !*address; i++) {
         if (ww_sysfs_number(all.gl_pathv[i], "vendor") == VENDOR_NVIDIA &&
@@ -98,11 +99,11 @@ ww_distance ww_pci_distance(const ww_pci_device *a, const ww_pci_device *b) {
     return nodes_known ? WW_DISTANCE_NUMA_NODE : WW_DISTANCE_UNKNOWN;
 }
 
-static ww_pci_link read_link(const char *root, const char *address, bool current) {
+static ww_pci_link read_link(const char *sysfs, const char *address, bool current) {
     /* The whole part of "2.5 GT/s PCIe" and so on. */
     static const long speeds[] = {2, 5, 8, 16, 32, 64, 128};
     char folder[PATH_MAX];
-    ww_pci_folder(folder, root, address);
+    ww_pci_folder(folder, sysfs, address);
     long speed = ww_sysfs_number(folder, current ? "current_link_speed" : "max_link_speed");
     long width = ww_sysfs_number(folder, current ? "current_link_width" : "max_link_width");
     for (size_t i = 0; i < WW_COUNT(speeds); i++) {
@@ -117,14 +118,14 @@ int ww_pci_link_rate(ww_pci_link link) {
     return link.width << link.generation;
 }
 
-ww_pci_links ww_pci_read_links(const char *root, const ww_pci_device *device) {
-    ww_pci_links links = {.now = read_link(root, ww_pci_address(device), true),
-                          .most = read_link(root, ww_pci_address(device), false)};
+ww_pci_links ww_pci_read_links(const char *sysfs, const ww_pci_device *device) {
+    ww_pci_links links = {.now = read_link(sysfs, ww_pci_address(device), true),
+                          .most = read_link(sysfs, ww_pci_address(device), false)};
     if (device->depth >= 2) {
-        links.slot = read_link(root, device->chain[device->depth - 2], false);
+        links.slot = read_link(sysfs, device->chain[device->depth - 2], false);
     }
     for (unsigned i = 0; i + 2 < device->depth; i++) {
-        ww_pci_link link = read_link(root, device->chain[i], true);
+        ww_pci_link link = read_link(sysfs, device->chain[i], true);
         if (link.width && (!links.narrowest.width ||
                            ww_pci_link_rate(link) < ww_pci_link_rate(links.narrowest))) {
             links.narrowest = link;
@@ -165,10 +166,10 @@ static ww_acs walk_capabilities(int config) {
     return WW_ACS_DIRECT;
 }
 
-ww_acs ww_pci_acs(const char *root, const char *bridge) {
+ww_acs ww_pci_acs(const char *sysfs, const char *bridge) {
     char folder[PATH_MAX];
     char path[PATH_MAX + 8];
-    snprintf(path, sizeof path, "%s/config", ww_pci_folder(folder, root, bridge));
+    snprintf(path, sizeof path, "%s/config", ww_pci_folder(folder, sysfs, bridge));
     int config = open(path, O_RDONLY | O_CLOEXEC);
     if (config < 0) {
         return WW_ACS_UNREADABLE;

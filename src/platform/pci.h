@@ -1,4 +1,4 @@
-/* PCI devices as sysfs shows them. `root` is put before /sys; it is "" outside tests. */
+/* PCI devices as sysfs shows them. `sysfs` is its folder, "/sys" outside tests. */
 #ifndef WW_PLATFORM_PCI_H
 #define WW_PLATFORM_PCI_H
 
@@ -17,16 +17,16 @@ typedef struct ww_pci_device {
 } ww_pci_device;
 
 /* Returns `folder`. The address may be in capitals, as CUDA spells it. */
-char *ww_pci_folder(char folder[PATH_MAX], const char *root, const char *address);
+char *ww_pci_folder(char folder[PATH_MAX], const char *sysfs, const char *address);
 
-ww_pci_device ww_pci_find(const char *root, const char *address);
+ww_pci_device ww_pci_find(const char *sysfs, const char *address);
 /* The device that holds `folder`, a path in /sys/devices without links. */
-ww_pci_device ww_pci_holder(const char *root, const char *folder);
+ww_pci_device ww_pci_holder(const char *sysfs, const char *folder);
 /* "" for a device that was not found. */
 const char *ww_pci_address(const ww_pci_device *device);
 
 /* Whether the bus has a GPU of NVIDIA's, with a driver or without. */
-bool ww_pci_find_nvidia(char address[WW_PCI_ADDRESS], const char *root);
+bool ww_pci_find_nvidia(char address[WW_PCI_ADDRESS], const char *sysfs);
 
 /* How many bridges are above both. */
 unsigned ww_pci_shared(const ww_pci_device *a, const ww_pci_device *b);
@@ -45,7 +45,7 @@ typedef struct ww_pci_links {
     const char *narrowest_at;
 } ww_pci_links;
 
-ww_pci_links ww_pci_read_links(const char *root, const ww_pci_device *device);
+ww_pci_links ww_pci_read_links(const char *sysfs, const ww_pci_device *device);
 /* In proportion to the bandwidth. */
 int ww_pci_link_rate(ww_pci_link link);
 
@@ -55,6 +55,6 @@ typedef enum ww_acs {
     WW_ACS_UNREADABLE
 } ww_acs;
 
-ww_acs ww_pci_acs(const char *root, const char *bridge);
+ww_acs ww_pci_acs(const char *sysfs, const char *bridge);
 
 #endif

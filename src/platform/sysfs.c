@@ -4,6 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+char *ww_sysfs_under(char sysfs[PATH_MAX], const char *root) {
+    snprintf(sysfs, PATH_MAX, "%s/sys", root);
+    return sysfs;
+}
+
 char *ww_sysfs_read(char text[WW_SYSFS_TEXT], const char *folder, const char *name) {
     char path[2 * PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", folder, name);

@@ -7,6 +7,9 @@
 
 #define WW_SYSFS_TEXT 4096
 
+/* Returns `sysfs`, which is /sys with `root` before it. */
+char *ww_sysfs_under(char sysfs[PATH_MAX], const char *root);
+
 /* Returns `text`, without its last newline. A file that cannot be read gives "". */
 char *ww_sysfs_read(char text[WW_SYSFS_TEXT], const char *folder, const char *name);
 

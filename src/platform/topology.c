@@ -80,7 +80,8 @@ uint64_t ww_host_capacity(const char *root) {
 
 static void move_near_gpu(ww_placement *placement, const char *root, const char *pci_address) {
     char folder[PATH_MAX];
-    ww_pci_folder(folder, root, pci_address);
+    char sysfs[PATH_MAX];
+    ww_pci_folder(folder, ww_sysfs_under(sysfs, root), pci_address);
     placement->numa_node = (int)ww_sysfs_number(folder, "numa_node");
     char text[WW_SYSFS_TEXT];
     cpu_set_t near = parse_cpus(ww_sysfs_read(text, folder, "local_cpulist"));

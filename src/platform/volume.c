@@ -35,12 +35,14 @@ static glob_t list(const char *folder, const char *pattern) {
 
 /* A multipath namespace hangs from a virtual subsystem, beside links to the controllers. */
 static void add_disk(ww_volume *volume, const char *root, const char *folder) {
+    char sysfs[PATH_MAX];
+    ww_sysfs_under(sysfs, root);
     bool multipath = strstr(folder, "/nvme-subsystem/");
     bool placed = false;
     glob_t beside = multipath ? list(folder, "../nvme*") : (glob_t){0};
     for (size_t i = 0; i < beside.gl_pathc; i++) {
         char real[PATH_MAX];
-        ww_pci_device pci = ww_pci_holder(root, realpath(beside.gl_pathv[i], real) ? real : "");
+        ww_pci_device pci = ww_pci_holder(sysfs, realpath(beside.gl_pathv[i], real) ? real : "");
         if (pci.depth > 0) {
             add_drive(volume, basename(folder), true, pci);
             placed = true;
@@ -48,7 +50,7 @@ static void add_disk(ww_volume *volume, const char *root, const char *folder) {
     }
     globfree(&beside);
     if (!placed) {
-        add_drive(volume, basename(folder), multipath, ww_pci_holder(root, folder));
+        add_drive(volume, basename(folder), multipath, ww_pci_holder(sysfs, folder));
     }
 }
 

@@ -25,6 +25,7 @@
 
 static const char *const gpu_addresses[] = {"0000:13:00.0", "0000:17:00.0", "0000:A1:00.0"};
 static char root[PATH_MAX];
+static char sysfs[PATH_MAX];
 
 static void make_parents(const char *path) {
     char folder[PATH_MAX];
@@ -124,6 +125,7 @@ static void add_drives(void) {
 
 static void build_machine(void) {
     assert_non_null(getcwd(root, sizeof root));
+    ww_sysfs_under(sysfs, root);
     const char *const near[] = {GPU0, GPU1, NVME0, NVME1, NVME2, NVME3};
     for (size_t i = 0; i < COUNT(near); i++) {
         add_pci(near[i], 0);
@@ -154,6 +156,7 @@ static void visit(const char *path, int chosen) {
     doctor = calloc(1, sizeof *doctor);
     assert_non_null(doctor);
     doctor->root = root;
+    doctor->sysfs = sysfs;
     doctor->chosen = chosen;
     for (doctor->gpu_count = 0; doctor->gpu_count < 3; doctor->gpu_count++) {
         ww_gpu_info *info = &doctor->gpus[doctor->gpu_count];
@@ -174,7 +177,7 @@ static void visit(const char *path, int chosen) {
 
 static ww_distance distance(const char *path, int gpu) {
     visit(path, gpu);
-    ww_pci_device device = ww_pci_find(root, gpu_addresses[gpu]);
+    ww_pci_device device = ww_pci_find(sysfs, gpu_addresses[gpu]);
     return ww_cost_distance(ww_volume_cost(&doctor->volume, &device));
 }
 
@@ -240,7 +243,7 @@ static void drives_pair_with_the_nearest_gpu(void **state) {
     build_machine();
     ww_pci_device gpus[3];
     for (int gpu = 0; gpu < 3; gpu++) {
-        gpus[gpu] = ww_pci_find(root, gpu_addresses[gpu]);
+        gpus[gpu] = ww_pci_find(sysfs, gpu_addresses[gpu]);
     }
     /* /d1 is in the inner switch, so the ties that come before it must lean to the other GPU. */
     const char *const paths[] = {"/d0", "/d2/new-file", "/d1", "/d1/", "/d4", "/nfs"};
@@ -317,11 +320,11 @@ static void acs_and_the_iommu_are_read(void **state) {
     set_acs("0000:12:01.0", PCI_ACS_RR, PCI_STD_HEADER_SIZEOF);
     assert_finds(ww_check_topology, "/d0", "acs", UNKNOWN, "unreadable at 0000:12:01.0, since");
     set_acs("0000:12:01.0", PCI_ACS_RR, PCI_CFG_SPACE_SIZE);
-    assert_int_equal(ww_pci_acs(root, "0000:12:01.0"), WW_ACS_DIRECT);
+    assert_int_equal(ww_pci_acs(sysfs, "0000:12:01.0"), WW_ACS_DIRECT);
     uint32_t looping[PCI_CFG_SPACE_EXP_SIZE / 4];
     memset(looping, 0xff, sizeof looping);
     put_bytes("sys/bus/pci/devices/0000:12:01.0/config", "w", looping, sizeof looping);
-    assert_int_equal(ww_pci_acs(root, "0000:12:01.0"), WW_ACS_DIRECT);
+    assert_int_equal(ww_pci_acs(sysfs, "0000:12:01.0"), WW_ACS_DIRECT);
 
     assert_says("iommu", OK, "cuda:0: off");
     link_device("sys/devices/" GPU0 "/iommu_group", "../kernel/iommu_groups/7");
