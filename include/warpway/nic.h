@@ -48,7 +48,7 @@ WW_API const char *ww_gid_type_name(ww_gid_type type);
 WW_API ww_status ww_nic_choose(ww_nic *nic, const char *name, const char *gpu_pci_address,
                                unsigned turn);
 
-/* With an `index` of -1: on RoCE the first v2 GID that is IPv4, else the best there is. */
+/* With an `index` of -1: on RoCE the first routable v2 GID that is IPv4, else the best there is. */
 WW_API ww_status ww_nic_choose_gid(ww_gid *gid, const ww_nic *nic, int index);
 
 WW_API ww_distance ww_nic_distance(const ww_nic *nic, const char *gpu_pci_address);

@@ -3,10 +3,12 @@
 
 #include "core/context.h"
 #include "platform/nics.h"
+#include "platform/symbols.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <warpway/text.h>
 
 static void list_gpus(ww_doctor *doctor) {
@@ -64,6 +66,16 @@ static void check_via(ww_doctor *doctor, ww_path via) {
                    failed ? ", which fails here" : "");
 }
 
+static void learn_network_facts(ww_doctor *doctor) {
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    doctor->memlock = limit.rlim_cur == RLIM_INFINITY ? UINT64_MAX : limit.rlim_cur;
+    /* Not loaded, since UCX installs signal handlers and memory hooks as it loads. */
+    doctor->libraries = (ww_installed){.ibverbs = ww_library_is_installed("libibverbs.so.1"),
+                                       .mlx5 = ww_library_is_installed("libmlx5.so.1"),
+                                       .ucx = ww_library_is_installed("libucp.so.0")};
+}
+
 static void examine(ww_doctor *doctor, const ww_probe_site *site, ww_context_options options,
                     const ww_settings *settings) {
     list_gpus(doctor);
@@ -78,6 +90,9 @@ static void examine(ww_doctor *doctor, const ww_probe_site *site, ww_context_opt
     ww_check_cufile(doctor, context);
     ww_check_gds(doctor);
     ww_check_heaps(doctor);
+    learn_network_facts(doctor);
+    ww_check_nics(doctor, settings);
+    ww_check_networks(doctor, settings);
     ww_check_paths(doctor, context, site);
     if (settings->via != WW_VIA_AUTO) {
         check_via(doctor, (ww_path)settings->via);

@@ -3,10 +3,19 @@
 #define WW_DOCTOR_DOCTOR_H
 
 #include "base/containers.h"
+#include "core/options.h"
 #include "doctor/pairing.h"
 #include "platform/gpu.h"
 
+#include <warpway/nic.h>
+
 #define WW_FINDING_TEXT 2048
+
+typedef struct ww_installed {
+    bool ibverbs;
+    bool mlx5;
+    bool ucx;
+} ww_installed;
 
 struct ww_doctor {
     const char *root;  /* put before /sys, /proc, /run, /dev and /etc; "" outside tests */
@@ -16,6 +25,8 @@ struct ww_doctor {
     int gpu_count;
     ww_gpu_info gpus[WW_MOST_GPUS];
     ww_volume volume;
+    ww_installed libraries;
+    uint64_t memlock; /* UINT64_MAX for no limit */
 
     WW_ARRAY(ww_finding) findings;
     WW_ARRAY(ww_probe) probes;
@@ -39,6 +50,8 @@ const char *ww_doctor_keep(ww_doctor *doctor, const char *text);
 /* Adds to a list, after `separator` unless it is the first item. */
 void ww_list_add(char list[WW_FINDING_TEXT], const char *separator, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+void ww_list_add_place(char found[WW_FINDING_TEXT], const ww_pci_device *device);
 
 /* The verdict on what only stands in the way of GPUDirect Storage. */
 static inline ww_verdict ww_doctor_obstacle(const ww_doctor *doctor) {
@@ -87,6 +100,13 @@ void ww_check_volume(ww_doctor *doctor);
 void ww_check_topology(ww_doctor *doctor);
 void ww_check_gds(ww_doctor *doctor);
 void ww_check_heaps(ww_doctor *doctor);
+void ww_check_nics(ww_doctor *doctor, const ww_settings *settings);
+void ww_check_networks(ww_doctor *doctor, const ww_settings *settings);
+
+/* Parts of those, for one device or pair. */
+void ww_check_link(ww_doctor *doctor, const char *name, const ww_pci_device *device);
+void ww_check_iommu(ww_doctor *doctor, const char *name, const char *address);
+void ww_check_nic_acs(ww_doctor *doctor, int gpu, const ww_nic *nic);
 
 /* These try things out. */
 void ww_check_system(ww_doctor *doctor, const ww_probe_site *site);

@@ -34,7 +34,7 @@ static void check_driver(ww_doctor *doctor, const char *no_gpus) {
     }
 }
 
-static void check_link(ww_doctor *doctor, const char *name, const ww_pci_device *device) {
+void ww_check_link(ww_doctor *doctor, const char *name, const ww_pci_device *device) {
     ww_pci_links links = ww_pci_read_links(doctor->sysfs, device);
     if (!links.now.width || !links.most.width) {
         ww_doctor_note(doctor, "pcie", WW_VERDICT_UNKNOWN, "",
@@ -68,7 +68,7 @@ static void check_link(ww_doctor *doctor, const char *name, const ww_pci_device 
     ww_doctor_note(doctor, "pcie", *remedy ? WW_VERDICT_WARNING : verdict, remedy, "%s", found);
 }
 
-static void add_place(char found[WW_FINDING_TEXT], const ww_pci_device *device) {
+void ww_list_add_place(char found[WW_FINDING_TEXT], const ww_pci_device *device) {
     if (device->numa_node >= 0) {
         ww_list_add(found, ", ", "NUMA node %d", device->numa_node);
     } else {
@@ -84,14 +84,14 @@ void ww_check_gpus(ww_doctor *doctor, const char *no_gpus) {
         char found[WW_FINDING_TEXT] = "";
         ww_list_add(found, "", "cuda:%d: %s, %s, at %s", gpu, info->name,
                     ww_size_format(info->memory).text, info->pci_address);
-        add_place(found, &device);
+        ww_list_add_place(found, &device);
         ww_doctor_note(doctor, "gpu", WW_VERDICT_OK, "", "%s", found);
     }
     for (int gpu = 0; gpu < doctor->gpu_count; gpu++) {
         char name[24];
         snprintf(name, sizeof name, "cuda:%d", gpu);
         ww_pci_device device = ww_pci_find(doctor->sysfs, doctor->gpus[gpu].pci_address);
-        check_link(doctor, name, &device);
+        ww_check_link(doctor, name, &device);
     }
 }
 
@@ -102,7 +102,7 @@ static void check_drives(ww_doctor *doctor) {
         ww_list_add(found, "", "%s", drive->name);
         if (drive->pci.depth > 0) {
             ww_list_add(found, ", ", "at %s", ww_pci_address(&drive->pci));
-            add_place(found, &drive->pci);
+            ww_list_add_place(found, &drive->pci);
         }
         if (strncmp(drive->name, "nvme", 4) != 0) {
             ww_doctor_note(doctor, "drive", ww_doctor_obstacle(doctor),
@@ -112,7 +112,7 @@ static void check_drives(ww_doctor *doctor) {
         }
         ww_doctor_note(doctor, "drive", WW_VERDICT_OK, "", "%s", found);
         if (drive->pci.depth > 0) {
-            check_link(doctor, drive->name, &drive->pci);
+            ww_check_link(doctor, drive->name, &drive->pci);
         }
     }
 }
@@ -161,6 +161,40 @@ static void sort_bridges(bridges *sorted, const char *sysfs, const ww_pci_device
     }
 }
 
+static void judge_bridges(ww_doctor *doctor, const char *subject, const bridges *sorted, int gpu,
+                          const char *goal, bool switched) {
+    if (*sorted->lists[WW_ACS_REDIRECTS]) {
+        ww_doctor_note(doctor, subject, switched ? WW_VERDICT_WARNING : WW_VERDICT_INFO,
+                       switched ? "turn ACS off in the firmware, or boot with "
+                                  "pci=disable_acs_redir=ADDRESS; devices are then less isolated"
+                                : "",
+                       "cuda:%d: redirect is on at %s, %s through the root complex", gpu,
+                       sorted->lists[WW_ACS_REDIRECTS],
+                       switched ? "which sends DMA" : "but with no shared switch DMA must go");
+    } else if (*sorted->lists[WW_ACS_UNREADABLE]) {
+        ww_doctor_note(doctor, subject, WW_VERDICT_UNKNOWN,
+                       "run this as root, outside any container",
+                       "cuda:%d: unreadable at %s, since PCI capabilities need CAP_SYS_ADMIN", gpu,
+                       sorted->lists[WW_ACS_UNREADABLE]);
+    } else if (*sorted->lists[WW_ACS_DIRECT]) {
+        ww_doctor_note(doctor, subject, WW_VERDICT_OK, "",
+                       "cuda:%d: no bridge on the way to %s redirects", gpu, goal);
+    } else {
+        ww_doctor_note(doctor, subject, WW_VERDICT_OK, "", "cuda:%d: no bridge is on the way to %s",
+                       gpu, goal);
+    }
+}
+
+void ww_check_nic_acs(ww_doctor *doctor, int gpu, const ww_nic *nic) {
+    ww_pci_device device = ww_pci_find(doctor->sysfs, doctor->gpus[gpu].pci_address);
+    ww_pci_device adapter = ww_pci_find(doctor->sysfs, nic->pci_address);
+    unsigned shared = ww_pci_shared(&device, &adapter);
+    bridges sorted = {0};
+    sort_bridges(&sorted, doctor->sysfs, &device, shared);
+    sort_bridges(&sorted, doctor->sysfs, &adapter, shared);
+    judge_bridges(doctor, "nic acs", &sorted, gpu, nic->name, shared > 0);
+}
+
 /* A GPU that shares no switch with a drive is left out unless it is `judged`. */
 static void check_acs(ww_doctor *doctor, int gpu, bool judged) {
     const ww_volume *volume = &doctor->volume;
@@ -181,26 +215,12 @@ static void check_acs(ww_doctor *doctor, int gpu, bool judged) {
     if (!placed) {
         ww_doctor_note(doctor, "acs", WW_VERDICT_UNKNOWN, "",
                        "cuda:%d: the bridges on the way to the storage are not known", gpu);
-    } else if (*sorted.lists[WW_ACS_REDIRECTS]) {
-        ww_doctor_note(doctor, "acs", switched ? WW_VERDICT_WARNING : WW_VERDICT_INFO,
-                       switched ? "turn ACS off in the firmware, or boot with "
-                                  "pci=disable_acs_redir=ADDRESS; devices are then less isolated"
-                                : "",
-                       "cuda:%d: redirect is on at %s, %s through the root complex", gpu,
-                       sorted.lists[WW_ACS_REDIRECTS],
-                       switched ? "which sends DMA" : "but with no shared switch DMA must go");
-    } else if (*sorted.lists[WW_ACS_UNREADABLE]) {
-        ww_doctor_note(doctor, "acs", WW_VERDICT_UNKNOWN, "run this as root, outside any container",
-                       "cuda:%d: unreadable at %s, since PCI capabilities need CAP_SYS_ADMIN", gpu,
-                       sorted.lists[WW_ACS_UNREADABLE]);
     } else {
-        ww_doctor_note(doctor, "acs", WW_VERDICT_OK, "", "cuda:%d: no bridge %s", gpu,
-                       *sorted.lists[WW_ACS_DIRECT] ? "on the way to the drive redirects"
-                                                    : "is on the way to the drive");
+        judge_bridges(doctor, "acs", &sorted, gpu, "the drive", switched);
     }
 }
 
-static void check_iommu(ww_doctor *doctor, const char *name, const char *address) {
+void ww_check_iommu(ww_doctor *doctor, const char *name, const char *address) {
     char folder[PATH_MAX];
     char group[PATH_MAX];
     char type[WW_SYSFS_TEXT];
@@ -237,9 +257,9 @@ void ww_check_topology(ww_doctor *doctor) {
         }
         char name[24];
         snprintf(name, sizeof name, "cuda:%d", judged);
-        check_iommu(doctor, name, doctor->gpus[judged].pci_address);
+        ww_check_iommu(doctor, name, doctor->gpus[judged].pci_address);
     }
     if (doctor->volume.count > 0 && first->pci.depth > 0) {
-        check_iommu(doctor, first->name, ww_pci_address(&first->pci));
+        ww_check_iommu(doctor, first->name, ww_pci_address(&first->pci));
     }
 }

@@ -8,9 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
-#include <warpway/text.h>
 
 #define BLOCK 4096
 
@@ -125,20 +123,7 @@ static void check_ring(ww_doctor *doctor) {
     ww_doctor_note(doctor, "io_uring", WW_VERDICT_OK, "", "a ring starts%s", sysctl);
 }
 
-static void check_memlock(ww_doctor *doctor) {
-    struct rlimit limit = {0};
-    getrlimit(RLIMIT_MEMLOCK, &limit);
-    if (limit.rlim_cur == RLIM_INFINITY) {
-        ww_doctor_note(doctor, "memlock", WW_VERDICT_OK, "", "unlimited");
-    } else {
-        ww_doctor_note(doctor, "memlock", WW_VERDICT_INFO,
-                       "raise `ulimit -l` if io_uring or RDMA runs out of memory", "limited to %s",
-                       ww_size_format(limit.rlim_cur).text);
-    }
-}
-
 void ww_check_system(ww_doctor *doctor, const ww_probe_site *site) {
     check_direct(doctor, site);
     check_ring(doctor);
-    check_memlock(doctor);
 }

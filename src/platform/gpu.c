@@ -76,6 +76,9 @@ static void read_attributes(ww_gpu_info *info, CUdevice device) {
         attribute(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) &&
         attribute(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
     info->multicast = attribute(device, CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED);
+    info->peer_pages =
+        attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+    info->dma_buf = attribute(device, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED);
     info->mps = attribute(device, CU_DEVICE_ATTRIBUTE_MPS_ENABLED);
 }
 

@@ -14,6 +14,7 @@
 
 #define CHANNEL_ADAPTER 1 /* of node_type; iWARP and EFA adapters are something else */
 #define LIST_TEXT 512
+#define START_MANAGER "start a subnet manager, such as opensm"
 
 const char *ww_nics_sysfs(void) {
     const char *named = secure_getenv("SYSFS_PATH");
@@ -171,24 +172,28 @@ ww_distance ww_nics_distance(const char *sysfs, const ww_nic *nic, const char *g
     return ww_pci_distance(&adapter, &gpu);
 }
 
-ww_status ww_nics_check(const char *sysfs, const ww_nic *nic) {
+ww_nic_fault ww_nics_fault(const char *sysfs, const ww_nic *nic) {
     char folder[PATH_MAX];
     if (ww_sysfs_number(adapter_folder(folder, sysfs, nic), "node_type") > CHANNEL_ADAPTER) {
-        return ww_fail(WW_ERR_UNAVAILABLE,
-                       "%s: is neither an InfiniBand nor a RoCE adapter; use the path ucx",
-                       nic->name);
+        return (ww_nic_fault){"it is neither InfiniBand nor RoCE", "use the path ucx"};
     }
     if (nic->active) {
-        return WW_OK;
+        return (ww_nic_fault){0};
     }
-    const char *remedy = "check the cable and the switch";
     if (nic->ethernet) {
-        remedy = "check the cable, and that its network interface is up";
-    } else if (strcmp(nic->state, "INIT") == 0) {
-        remedy = "start a subnet manager, such as opensm";
+        return (ww_nic_fault){"the port is not active",
+                              "check the cable, and that its network interface is up"};
     }
-    return ww_fail(WW_ERR_UNAVAILABLE, "%s:%d: the port is %s, not ACTIVE; %s", nic->name,
-                   nic->port, *nic->state ? nic->state : "in an unknown state", remedy);
+    return (ww_nic_fault){"the port is not active", strcmp(nic->state, "INIT") == 0
+                                                        ? START_MANAGER
+                                                        : "check the cable and the switch"};
+}
+
+static ww_status check_port(const char *sysfs, const ww_nic *nic) {
+    ww_nic_fault fault = ww_nics_fault(sysfs, nic);
+    return fault.cause ? ww_fail(WW_ERR_UNAVAILABLE, "%s:%d (%s): %s; %s", nic->name, nic->port,
+                                 nic->state, fault.cause, fault.remedy)
+                       : WW_OK;
 }
 
 static bool has_name(const ww_nic *nic, const char *name) {
@@ -238,7 +243,7 @@ static ww_status keep_best(ww_nics *nics, const char *sysfs, const char *name,
         if (!has_name(nic, name)) {
             continue;
         }
-        ww_status usable = ww_nics_check(sysfs, nic);
+        ww_status usable = check_port(sysfs, nic);
         int64_t rank = usable == WW_OK ? rank_port(sysfs, nic, gpu_pci_address) : INT64_MAX;
         if (usable != WW_OK) {
             refusal = usable;
@@ -273,24 +278,27 @@ ww_status ww_nics_choose(ww_nic *nic, const char *sysfs, const char *name,
     return status;
 }
 
-/* Higher is better. A link-local address does not cross a router. */
+static bool is_ipv4(const ww_gid *gid) {
+    static const uint8_t prefix[12] = {[10] = 0xff, [11] = 0xff};
+    return memcmp(gid->bytes, prefix, sizeof prefix) == 0;
+}
+
+bool ww_gid_is_routable(const ww_gid *gid) {
+    const uint8_t *bytes = gid->bytes;
+    bool link_local = is_ipv4(gid) ? bytes[12] == 169 && bytes[13] == 254
+                                   : bytes[0] == 0xfe && (bytes[1] & 0xc0) == 0x80;
+    return gid->type == WW_GID_ROCE_V2 && !link_local;
+}
+
+/* Higher is better. */
 static int rank_gid(const ww_gid *gid) {
-    struct in6_addr address;
-    memcpy(&address, gid->bytes, sizeof address);
-    if (gid->type != WW_GID_ROCE_V2) {
-        return 0;
-    }
-    if (IN6_IS_ADDR_V4MAPPED(&address)) {
-        return gid->bytes[12] == 169 && gid->bytes[13] == 254 ? 2 : 4;
-    }
-    return IN6_IS_ADDR_LINKLOCAL(&address) ? 1 : 3;
+    return gid->type == WW_GID_ROCE_V2 ? 1 + is_ipv4(gid) + (2 * ww_gid_is_routable(gid)) : 0;
 }
 
 static ww_status pick_gid(ww_gid *gid, const ww_gids *gids, const ww_nic *nic, int index) {
     if (gids->count == 0) {
         return ww_fail(WW_ERR_UNAVAILABLE, "%s:%d: has no GID; %s", nic->name, nic->port,
-                       nic->ethernet ? "give its network interface an IP address"
-                                     : "start a subnet manager, such as opensm");
+                       nic->ethernet ? "give its network interface an IP address" : START_MANAGER);
     }
     const ww_gid *best = &gids->items[0];
     for (size_t i = 1; i < gids->count; i++) {
@@ -321,6 +329,22 @@ ww_status ww_gids_choose(ww_gid *gid, const char *sysfs, const ww_nic *nic, int 
     }
     free(gids.items);
     return status;
+}
+
+static ww_status match_node(void *node, const char *sysfs, const ww_nic *nic, const char *name) {
+    char folder[PATH_MAX];
+    char text[WW_SYSFS_TEXT];
+    snprintf(folder, sizeof folder, "%s/class/infiniband_verbs/%s", sysfs, name);
+    if (strcmp(ww_sysfs_read(text, folder, "ibdev"), nic->name) == 0) {
+        copy_text(node, WW_NIC_NODE, name);
+    }
+    return WW_OK;
+}
+
+bool ww_nics_find_node(char node[WW_NIC_NODE], const char *sysfs, const ww_nic *nic) {
+    *node = '\0';
+    return visit_folder(sysfs, "class/infiniband_verbs", match_node, node, sysfs, nic) == WW_OK &&
+           *node;
 }
 
 bool ww_nics_have_peermem(const char *sysfs) {

@@ -16,12 +16,23 @@ const char *ww_nics_sysfs(void);
 ww_status ww_nics_read(ww_nics *nics, const char *sysfs);
 ww_status ww_gids_read(ww_gids *gids, const char *sysfs, const ww_nic *nic);
 
-/* Whether reliable connections can be made on the port now. */
-ww_status ww_nics_check(const char *sysfs, const ww_nic *nic);
+/* Why no reliable connection can be made on a port now. Both are NULL if one can. */
+typedef struct ww_nic_fault {
+    const char *cause;
+    const char *remedy;
+} ww_nic_fault;
+
+ww_nic_fault ww_nics_fault(const char *sysfs, const ww_nic *nic);
+
+/* The file in /dev/infiniband through which libibverbs opens the adapter. */
+#define WW_NIC_NODE 32
+bool ww_nics_find_node(char node[WW_NIC_NODE], const char *sysfs, const ww_nic *nic);
 
 ww_status ww_nics_choose(ww_nic *nic, const char *sysfs, const char *name,
                          const char *gpu_pci_address, unsigned turn);
 ww_status ww_gids_choose(ww_gid *gid, const char *sysfs, const ww_nic *nic, int index);
+/* RoCE v2, and not link-local. */
+bool ww_gid_is_routable(const ww_gid *gid);
 ww_distance ww_nics_distance(const char *sysfs, const ww_nic *nic, const char *gpu_pci_address);
 bool ww_nics_have_peermem(const char *sysfs);
 

@@ -3,6 +3,7 @@
 #define WW_PLATFORM_SYMBOLS_H
 
 #include <dlfcn.h>
+#include <stdbool.h>
 
 #define WW_STRINGIFY(name) #name
 
@@ -10,5 +11,16 @@
 #define WW_SYMBOL_FIELD(name) __typeof__(name) *(name);
 #define WW_SYMBOL_BIND(table, library, name)                                                       \
     ((table).name = (__typeof__(name) *)dlsym(library, WW_STRINGIFY(name)))
+
+/* Runs none of the library's code. With RTLD_NOLOAD the loader searches as ever, and a library that
+ * it finds but may not load is no error. */
+static inline bool ww_library_is_installed(const char *name) {
+    dlerror();
+    void *loaded = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
+    if (loaded) {
+        dlclose(loaded);
+    }
+    return loaded || !dlerror();
+}
 
 #endif

@@ -1,4 +1,4 @@
-/* What the doctor's two test programs share. */
+/* What the doctor's test programs share. */
 #ifndef WW_TESTS_FINDINGS_H
 #define WW_TESTS_FINDINGS_H
 

@@ -28,6 +28,7 @@ def test_the_working_directory_is_probed_and_stays_empty(folder, command, device
     assert all(probe["remedy"] for probe in result["probes"] if probe["verdict"] != "ok")
     subjects = {"driver", "device", "file system", "O_DIRECT", "io_uring", "memlock", "cufile"}
     subjects |= {"cufile.json", "udev", "nvidia-fs", "p2pdma"}
+    subjects |= {"nic", "dma-buf", "peermem", "verbs", "mlx5", "ucx"}
     if device != "cpu":
         subjects |= {"gpu", "pcie", "distance", "acs", "iommu", "vmm", "tma", "multicast", "mps"}
         started = findings(result)["cufile"]["verdict"] == "ok"
@@ -114,6 +115,17 @@ def test_the_users_cufile_json_is_honoured(folder, command, device):
         variables["WARPWAY_CUFILE_BATCH_SIZE"] = "32"
         result = command.json("doctor", folder, "--device", device, env=variables)
         assert result["cufile_settings"]["properties.io_batchsize"] == 32
+
+
+def test_a_network_that_is_asked_for_and_absent_fails(folder, command):
+    variables = os.environ | {"SYSFS_PATH": str(folder), "WARPWAY_NETWORK": "verbs"}
+    found = findings(command.json("doctor", folder, "--device", "cpu", env=variables))
+    assert [found[name]["verdict"] for name in ("nic", "verbs", "mlx5")] == [
+        "info",
+        "failed",
+        "info",
+    ]
+    assert "no RDMA adapter" in found["verbs"]["found"]
 
 
 def test_bad_input(folder, command):
