@@ -1,8 +1,8 @@
 /* The `ucx` wire: UCP's active messages, over whatever network UCX finds.
  *
  * Over TCP each active message costs a system call at either end, so small messages to one peer
- * travel in bundles. A large one travels alone, by rendezvous where UCX sees fit, and UCX then
- * copies nothing. Messages are handed to UCX only between its callbacks, never from inside one. */
+ * travel in bundles. A large one travels alone, from the sender's own memory. Messages are handed
+ * to UCX only between its callbacks, never from inside one. */
 #include "paths/wire.h"
 
 #include "base/clock.h"
@@ -54,19 +54,12 @@ typedef struct ucx_peer {
     bool broken;
 } ucx_peer;
 
-typedef struct region {
-    const char *start;
-    uint64_t size;
-    ucp_mem_h handle;
-} region;
-
 typedef struct ucx_wire {
     ww_wire base;
     ww_wire_handlers handlers;
     ucp_context_h context;
     ucp_worker_h worker;
     int events;
-    region regions[2];
     flight *queued; /* oldest first */
     flight **queue_end;
     flight *flying;
@@ -149,23 +142,13 @@ static void on_received(void *request, ucs_status_t status, size_t size, void *r
     on_sent(request, status, received);
 }
 
-/* Naming the kind of memory spares a look-up that installs hooks; a handle spares a registration.
- */
-static ucp_request_param_t describe(flight *moving, const char *memory, uint64_t size) {
-    ucp_request_param_t request = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
-                                                   UCP_OP_ATTR_FIELD_USER_DATA |
-                                                   UCP_OP_ATTR_FIELD_MEMORY_TYPE,
-                                   .user_data = moving,
-                                   .memory_type = UCS_MEMORY_TYPE_HOST};
-    for (size_t i = 0; i < WW_COUNT(moving->wire->regions); i++) {
-        const region *known = &moving->wire->regions[i];
-        uint64_t offset = (uintptr_t)memory - (uintptr_t)known->start;
-        if (known->handle && offset < known->size && size <= known->size - offset) {
-            request.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
-            request.memh = known->handle;
-        }
-    }
-    return request;
+/* Naming the kind of memory spares a look-up that installs hooks. */
+static ucp_request_param_t describe(flight *moving) {
+    return (ucp_request_param_t){.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
+                                                 UCP_OP_ATTR_FIELD_USER_DATA |
+                                                 UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+                                 .user_data = moving,
+                                 .memory_type = UCS_MEMORY_TYPE_HOST};
 }
 
 static ucs_status_ptr_t post(flight *leaving) {
@@ -174,7 +157,7 @@ static ucs_status_ptr_t post(flight *leaving) {
         return UCS_STATUS_PTR(UCS_ERR_CANCELED);
     }
     peer->used = true;
-    ucp_request_param_t request = describe(leaving, leaving->payload, leaving->size);
+    ucp_request_param_t request = describe(leaving);
     request.cb.send = on_sent;
     if (leaving->payload) {
         return ww_ucx.ucp_am_send_nbx(peer->endpoint, SINGLE_ID, leaving->bytes, WW_WIRE_HEADER,
@@ -310,7 +293,7 @@ static ucs_status_t accept_rendezvous(ucx_wire *wire, const entry *message, void
     }
     coming->cookie_count = 1;
     take_off(coming);
-    ucp_request_param_t request = describe(coming, place, message->size);
+    ucp_request_param_t request = describe(coming);
     request.cb.recv_am = on_received;
     ucs_status_ptr_t posted =
         ww_ucx.ucp_am_recv_data_nbx(wire->worker, offer, place, message->size, &request);
@@ -462,11 +445,6 @@ static void close_wire(ww_wire *base) {
         disconnect(wire);
         ww_ucx.ucp_worker_destroy(wire->worker);
     }
-    for (size_t i = 0; i < WW_COUNT(wire->regions); i++) {
-        if (wire->regions[i].handle) {
-            ww_ucx.ucp_mem_unmap(wire->context, wire->regions[i].handle);
-        }
-    }
     if (wire->context) {
         ww_ucx.ucp_cleanup(wire->context);
     }
@@ -476,20 +454,6 @@ static void close_wire(ww_wire *base) {
         free(left);
     }
     free(wire);
-}
-
-/* Memory that does not register at once, for want of lockable pages, does so message by message. */
-static region map_region(ucx_wire *wire, char *start, uint64_t size) {
-    ucp_mem_map_params_t wanted = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
-                                                 UCP_MEM_MAP_PARAM_FIELD_LENGTH |
-                                                 UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
-                                   .address = start,
-                                   .length = size,
-                                   .memory_type = UCS_MEMORY_TYPE_HOST};
-    ucp_mem_h handle;
-    return start && size && ww_ucx.ucp_mem_map(wire->context, &wanted, &handle) == UCS_OK
-               ? (region){start, size, handle}
-               : (region){0};
 }
 
 static ucs_status_t listen_for(ucx_wire *wire, unsigned id, ucp_am_recv_callback_t handler) {
@@ -532,8 +496,6 @@ static ww_status start(ucx_wire *wire, const ww_wire_options *options) {
     WW_TRY(check(listen_for(wire, BUNDLE_ID, on_bundle), "receive messages"));
     WW_TRY(check(listen_for(wire, SINGLE_ID, on_single), "receive messages"));
     WW_TRY(check(ww_ucx.ucp_worker_get_efd(wire->worker, &wire->events), "wake a thread"));
-    wire->regions[0] = map_region(wire, options->staging, options->staging_size);
-    wire->regions[1] = map_region(wire, options->gpu ? NULL : options->heap, options->heap_size);
     return fill_card(wire);
 }
 

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include <ucs/debug/debug.h>
 #include <ucs/debug/log_def.h>
@@ -164,12 +165,18 @@ static void configure(ucp_config_t *config, bool one_machine) {
     }
     /* Shared memory is the `peer` path's job, and the GPU transports would call CUDA. */
     prefer(config, "TLS", loopback ? "tcp" : "^sm,cuda,rocm");
-    /* This cache patches mmap and munmap for the whole process. */
-    prefer(config, "RCACHE_ENABLE", "n");
+    if ((loopback && !user_sets("", "TLS")) || access("/dev/infiniband", F_OK) != 0) {
+        /* This cache patches mmap and munmap for the whole process. TCP has no use for it, but over
+         * RDMA UCX relies on it to withdraw memory from a peer that has failed. */
+        prefer(config, "RCACHE_ENABLE", "n");
+        /* Without rendezvous, a message of several segments would be copied twice on arrival. */
+        prefer(config, "RNDV_THRESH", "259K");
+    }
     prefer_for_tcp(config, "CONN_NB", "y");
-    /* No more than a peer with UCX's defaults receives. */
-    if (!user_sets("TCP_", "RX_SEG_SIZE")) {
-        prefer_for_tcp(config, "TX_SEG_SIZE", "64K");
+    /* Each segment costs system calls. These hold 256 KiB and its headers, and still fit in L2. */
+    if (!user_sets("TCP_", "RX_SEG_SIZE") && !user_sets("TCP_", "TX_SEG_SIZE")) {
+        prefer_for_tcp(config, "RX_SEG_SIZE", "260K");
+        prefer_for_tcp(config, "TX_SEG_SIZE", "260K");
     }
 }
 

@@ -16,8 +16,6 @@
     X(ucp_config_release)                                                                          \
     X(ucp_init_version)                                                                            \
     X(ucp_cleanup)                                                                                 \
-    X(ucp_mem_map)                                                                                 \
-    X(ucp_mem_unmap)                                                                               \
     X(ucp_worker_create)                                                                           \
     X(ucp_worker_destroy)                                                                          \
     X(ucp_worker_query)                                                                            \
