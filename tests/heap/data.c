@@ -35,10 +35,14 @@ bool is_thorough(void) {
     return suite.rounds >= 100000;
 }
 
+bool is_hasty(void) {
+    return suite.rounds < 32;
+}
+
 /* compute-sanitizer's synccheck takes GPU memory for every node of a graph, so those get fewer. */
 bool is_sampled(uint64_t index) {
-    return is_thorough() ||
-           mix(index * 8 + me.actor.way) % (me.actor.way == BY_GRAPH ? 16 : 8) == 0;
+    uint64_t one_in = is_hasty() ? 24 : me.actor.way == BY_GRAPH ? 16 : 8;
+    return is_thorough() || mix(index * 8 + me.actor.way) % one_in == 0;
 }
 
 void *zeroed(uint64_t size) {

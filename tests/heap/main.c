@@ -14,14 +14,17 @@
 #include <time.h>
 #include <unistd.h>
 
-#define MOST_RUNS 256
+#define MOST_RUNS 384
 #define MOST_ABANDONED 20
 #define WATCHDOG_TIMEOUTS 6
 
 static const char usage[] =
     "usage: heap-suite cpu|cuda threads|processes [OPTION]...\n"
     "  --pes N          1 to 8 (4)\n"
-    "  --rounds N       of each litmus test (1000000); below 100000 the other tests shrink too\n"
+    "  --rounds N       of each litmus test (1000000); below 100000 the other tests shrink too,\n"
+    "                   and below 32 further\n"
+    "  --network NAME   ucx, verbs or mlx5 (WARPWAY_NETWORK)\n"
+    "  --node-size N    1 puts the network between all PEs, 2 between pairs (WARPWAY_NODE_SIZE)\n"
     "  --timeout-ms N   the heaps' deadline (5000); the watchdog waits 6 times as long\n"
     "  --only PATTERN   tests whose names match, as in the shell: 'tma/*', '@(a|b)/*'\n"
     "  --skip PATTERN   all but those, for example 'kill/*'\n";
@@ -36,10 +39,19 @@ static size_t run_count;
 static pid_t workers[MOST_PES];
 static char folder[] = "/tmp/heap-suite-XXXXXX";
 
+/* The flags go to the library as a user's would, through its variables. */
+static void read_variables(void) {
+    const char *network = getenv("WARPWAY_NETWORK");
+    const char *node_size = getenv("WARPWAY_NODE_SIZE");
+    suite.network = network && *network ? network : "auto";
+    suite.node_size = node_size ? (int)strtol(node_size, NULL, 10) : 0;
+}
+
 static bool parse(int argc, char **argv) {
     static const struct option options[] = {{"pes", 1, NULL, 'p'},        {"rounds", 1, NULL, 'r'},
                                             {"timeout-ms", 1, NULL, 't'}, {"only", 1, NULL, 'o'},
-                                            {"skip", 1, NULL, 's'},       {0}};
+                                            {"skip", 1, NULL, 's'},       {"network", 1, NULL, 'w'},
+                                            {"node-size", 1, NULL, 'n'},  {0}};
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         if (option == 'p') {
             suite.pes = (int)strtol(optarg, NULL, 10);
@@ -51,6 +63,8 @@ static bool parse(int argc, char **argv) {
             only = optarg;
         } else if (option == 's') {
             skip = optarg;
+        } else if (option == 'w' || option == 'n') {
+            setenv(option == 'w' ? "WARPWAY_NETWORK" : "WARPWAY_NODE_SIZE", optarg, 1);
         } else {
             return false;
         }
@@ -58,11 +72,13 @@ static bool parse(int argc, char **argv) {
     if (argc - optind != 2) {
         return false;
     }
+    read_variables();
     suite.on_gpu = strcmp(argv[optind], "cuda") == 0;
     suite.threads = strcmp(argv[optind + 1], "threads") == 0;
     return (suite.on_gpu || strcmp(argv[optind], "cpu") == 0) &&
            (suite.threads || strcmp(argv[optind + 1], "processes") == 0) && suite.pes >= 1 &&
-           suite.pes <= MOST_PES && suite.rounds > 0 && suite.timeout_ms >= 10;
+           suite.pes <= MOST_PES && suite.rounds > 0 && suite.timeout_ms >= 10 &&
+           suite.node_size >= 0;
 }
 
 static void plan_run(const test *planned, unsigned family, const char *suffix) {
@@ -71,8 +87,13 @@ static void plan_run(const test *planned, unsigned family, const char *suffix) {
              planned->actors == BLOCKING ? "" : suffix);
     if (!next.actors || suite.pes < planned->least_pes ||
         (suite.threads && (planned->flags & PROCESSES)) ||
+        (!spans_nodes(suite.pes) && (planned->flags & ACROSS)) ||
         fnmatch(only, next.name, FNM_EXTMATCH) != 0 ||
         fnmatch(skip, next.name, FNM_EXTMATCH) == 0) {
+        return;
+    }
+    if (spans_nodes(suite.pes) && (planned->flags & ONE_NODE)) {
+        printf("%-4s %-44s needs every peer mapped\n", "skip", next.name);
         return;
     }
     if (planned->most_pes && planned->most_pes < suite.pes) {

@@ -113,12 +113,17 @@ ww_context_options usual_options(void) {
     return options;
 }
 
+/* A line starts with its own PE, and may name a second. */
 static void count_line(void *user, const char *line) {
+    member *owner = user;
     char name[32] = "";
     const char *took = strstr(line, " took ");
-    sscanf(took ? took : "", " took %31[a-z-]", name);
+    sscanf(took ? took : "", " took %31[a-z0-9-]", name);
+    const char *peer = strstr(strstr(line, " PE ") + 1, " PE ");
+    owner->logged_astray += strncmp(name, "peer", 4) == 0 && peer && peer < took &&
+                            are_apart(owner->pe, (int)strtol(peer + 4, NULL, 10));
     for (int path = 0; ww_heap_path_name(path); path++) {
-        ((member *)user)->logged[path] += strcmp(name, ww_heap_path_name(path)) == 0;
+        owner->logged[path] += strcmp(name, ww_heap_path_name(path)) == 0;
     }
 }
 
@@ -156,6 +161,7 @@ static void set_up(const run *current) {
     me.actor = (actor){0};
     me.note[0] = 0;
     memset(me.logged, 0, sizeof me.logged);
+    me.logged_astray = 0;
     ww_context_options options = usual_options();
     if (!suite.threads || me.pe == 0) {
         MUST(ww_context_create(&me.context, &options));

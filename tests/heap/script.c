@@ -151,22 +151,34 @@ static ww_status replay(void) {
     return status;
 }
 
+/* The end of a kernel completes its stores, but not what it has left to the network. So there each
+ * group that has calls ends with a quiet. Returns the number of calls, those among them. */
+static unsigned deal_out(script *all, unsigned groups) {
+    unsigned count = all->count;
+    memset(all->first, -1, groups * sizeof *all->first);
+    for (int i = (int)all->count - 1; i >= 0; i--) {
+        int *first = &all->first[all->calls[i].strand % groups];
+        if (*first < 0 && spans_nodes(me.count)) {
+            all->calls[count] = (call){QUIET, .next = -1};
+            *first = (int)count++;
+        }
+        all->calls[i].next = *first;
+        *first = i;
+    }
+    return count;
+}
+
 static ww_status launch(void) {
     script *all = me.script;
-    unsigned groups = group_count();
-    MUST(groups <= MAX_GROUPS ? WW_OK : WW_ERR_INVALID);
-    memset(all->first, -1, sizeof all->first);
-    for (int i = (int)all->count - 1; i >= 0; i--) {
-        all->calls[i].next = all->first[all->calls[i].strand % groups];
-        all->first[all->calls[i].strand % groups] = i;
-    }
-    uint64_t size = offsetof(script, calls) + all->count * sizeof(call);
+    MUST(group_count() <= MAX_GROUPS ? WW_OK : WW_ERR_INVALID);
+    unsigned count = deal_out(all, group_count());
+    uint64_t size = offsetof(script, calls) + count * sizeof(call);
     gpu_copy(me.script_on_gpu, all, size);
     gpu_run_script();
     gpu_copy(all, me.script_on_gpu, size);
 
     ww_status returned = all->smem_status;
-    for (unsigned i = 0; i < all->count; i++) {
+    for (unsigned i = 0; i < count; i++) {
         const call *c = &all->calls[i];
         CHECK(all->repeats > 1 ||
                   !((c->status & c->status_complement) | (c->result & c->result_complement)),

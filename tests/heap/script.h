@@ -70,7 +70,7 @@ typedef struct call {
 } call;
 
 #define MAX_CALLS 16384
-#define MAX_GROUPS 256
+#define MAX_GROUPS 4096
 
 /* A strand's calls run in order. A kernel deals the strands out to its groups; the host runs all
  * calls in the order that they were added. */
@@ -80,7 +80,7 @@ typedef struct script {
     unsigned repeats;
     unsigned smem_status; /* of giving and releasing */
     int first[MAX_GROUPS];
-    call calls[MAX_CALLS];
+    call calls[MAX_CALLS + MAX_GROUPS];
 } script;
 
 typedef enum way {

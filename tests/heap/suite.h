@@ -16,6 +16,7 @@
 #define HEAP_SIZE (24 * MIB)
 #define HEAP_TEAMS 6
 #define ARENA (10 * MIB)
+#define PATHS (WW_HEAP_FILE + 1)
 
 /* Sets of actors. */
 enum {
@@ -37,8 +38,10 @@ enum {
     NO_HEAP = 1,        /* the test makes its own */
     SHORT_DEADLINE = 2, /* it waits for one to pass */
     LOGGED = 4,
+    PROCESSES = 8,     /* PEs that are threads cannot run it */
     TOUCHES_HEAP = 16, /* with plain loads and stores, which the host cannot do on a GPU */
-    PROCESSES = 8      /* PEs that are threads cannot run it */
+    ONE_NODE = 32,     /* it needs every peer mapped */
+    ACROSS = 64        /* it needs several nodes */
 };
 
 typedef struct test {
@@ -63,6 +66,8 @@ typedef struct settings {
     int pes;
     uint64_t rounds;
     uint64_t timeout_ms;
+    const char *network;
+    int node_size; /* 0 for the machine */
 } settings;
 
 extern settings suite;
@@ -79,8 +84,9 @@ typedef struct member {
     ww_context *context;
     ww_heap *heap;
     uint64_t timeout_ms;
-    char note[200];                       /* the case in hand, for a failed check to print */
-    atomic_uint logged[WW_HEAP_FILE + 1]; /* lines that name each path */
+    char note[200];            /* the case in hand, for a failed check to print */
+    atomic_uint logged[PATHS]; /* lines that name each path */
+    atomic_uint logged_astray; /* lines that reach another node through a mapping */
 
     /* These last from test to test, since allocating may wait for another PE's kernel. */
     void *stream;
@@ -127,6 +133,19 @@ ww_context_options usual_options(void);
 ww_heap_options by_meeting(void);
 ww_heap_options by_all_gather(void);
 
+/* nodes.c */
+
+bool spans_nodes(int pes);
+bool are_apart(int pe, int other);
+bool is_far(int pe);
+int first_of_node(void);
+int pes_in_node(void);
+ww_heap_path network_path(void);
+bool has_rdma(void);
+/* `near` is the path that it would take within the node. */
+ww_heap_path path_of_move(int pe, bool local_is_in_heap, ww_heap_path near);
+ww_heap_path path_of_atomic(int pe, unsigned size);
+
 /* data.c */
 
 double now(void);
@@ -136,6 +155,8 @@ uint64_t round_up(uint64_t number, uint64_t unit);
 uint64_t extent(uint64_t rows, uint64_t row_size, uint64_t pitch);
 /* With few rounds, tests leave out their largest cases and most of the others. */
 bool is_thorough(void);
+/* With very few, as in an emulator, they keep only a taste of each. */
+bool is_hasty(void);
 bool is_sampled(uint64_t index);
 void *zeroed(uint64_t size);
 char *noise(uint64_t size, uint64_t seed);

@@ -131,7 +131,14 @@ static void pointers(void) {
     }
     EQUAL(me.script->calls[me.pe].result, (uintptr_t)&words[me.pe]);
     for (int pe = 0; pe < me.count; pe++) {
-        store((void *)(uintptr_t)me.script->calls[pe].result, &(uint64_t){10 * pe + me.pe}, 8);
+        void *pointer = (void *)(uintptr_t)me.script->calls[pe].result;
+        uint64_t value = 10 * pe + me.pe;
+        CHECK(!pointer == is_far(pe), "the pointer to PE %d is %p", pe, pointer);
+        if (pointer) {
+            store(pointer, &value, 8);
+        } else {
+            MUST(ww_heap_put_value(me.heap, at(&words[me.pe], pe), value, 8, WW_BLOCKING));
+        }
     }
     meet();
     for (int pe = 0; pe < me.count; pe++) {

@@ -142,7 +142,7 @@ static void on_team(ww_team team) {
  * every actor has the whole job, but only the first of each kind has all the other sizes. */
 static void on_every_size(void) {
     on_team(WW_TEAM_WORLD);
-    bool all_sizes = me.role & (BLOCKING | STREAM | BLOCK);
+    bool all_sizes = !is_hasty() && me.role & (BLOCKING | STREAM | BLOCK);
     for (int size = 1; size < me.count; size++) {
         if (me.test->variant % UNMAPPED == LARGE ? size != 2 || !all_sizes
                                                  : size != 3 && !all_sizes) {
@@ -188,6 +188,9 @@ static void repeated_on_all_lanes(void) {
         add((call){ALL_REDUCE, .local = (char *)&words[lane][1], .source = (char *)words[lane],
                    .size = 1, .dtype = WW_DTYPE_U64, .team = WW_TEAM_WORLD, .lane = lane});
         add((call){BARRIER, .team = WW_TEAM_NODE, .lane = lane});
+        if (spans_nodes(me.count)) {
+            add((call){BARRIER, .team = WW_TEAM_WORLD, .lane = lane});
+        }
     }
     RUN();
     uint64_t found[WW_LANES][2];
@@ -210,11 +213,11 @@ const test collective_tests[] = {
     {"collective/disjoint-teams", on_disjoint_teams, SOME, .least_pes = 2, .variant = MEDLEY},
     {"collective/node", on_the_node, BLOCKING, .variant = MEDLEY},
     {"collective/with-tma", on_every_size, WARP | BLOCK, .tma = "force", .variant = MEDLEY},
-    {"unmapped/with-tma", on_every_size, WARP | BLOCK, .tma = "force",
+    {"unmapped/with-tma", on_every_size, WARP | BLOCK, ONE_NODE, .tma = "force",
      .variant = UNMAPPED | MEDLEY},
-    {"unmapped/movers", on_every_size, SOME, .variant = UNMAPPED | MOVERS},
-    {"unmapped/reductions", on_every_size, SOME, .variant = UNMAPPED | REDUCTIONS},
-    {"unmapped/tiles", on_every_size, SOME, .variant = UNMAPPED | TILES},
-    {"unmapped/large", on_every_size, SOME, .variant = UNMAPPED | LARGE},
-    {"unmapped/back-to-back", on_every_size, SOME | THREAD, .variant = UNMAPPED | MEDLEY},
+    {"unmapped/movers", on_every_size, SOME, ONE_NODE, .variant = UNMAPPED | MOVERS},
+    {"unmapped/reductions", on_every_size, SOME, ONE_NODE, .variant = UNMAPPED | REDUCTIONS},
+    {"unmapped/tiles", on_every_size, SOME, ONE_NODE, .variant = UNMAPPED | TILES},
+    {"unmapped/large", on_every_size, SOME, ONE_NODE, .variant = UNMAPPED | LARGE},
+    {"unmapped/back-to-back", on_every_size, SOME | THREAD, ONE_NODE, .variant = UNMAPPED | MEDLEY},
     {0}};

@@ -178,7 +178,9 @@ static void litmus_test(void) {
     uint64_t operations = 0;
     uint64_t bytes = 0;
     MUST(ww_heap_count(&operations, &bytes, me.heap, WW_HEAP_PEER_TMA));
-    if (trial.donation && gpu_has_tma()) {
+    if (are_apart(0, 1)) {
+        EQUAL(operations, 0);
+    } else if (trial.donation && gpu_has_tma()) {
         CHECK(sum_over_pes(operations) >= trial.rounds * trial.copies, "TMA was not used");
     }
     if (trial.team != WW_TEAM_NONE) {

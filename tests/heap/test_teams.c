@@ -1,7 +1,8 @@
 /* Making and destroying teams, and asking about them. */
 #include "suite.h"
 
-/* Collective over the job. The team must be the PEs first, first + stride and so on. */
+/* Collective over the job. The team must be the PEs first, first + stride and so on. Each
+ * node may give its own. */
 static void examine(ww_team team, int first, int stride, int count) {
     NOTE("team %d, of %d PEs from %d by %d", team, count, first, stride);
     int ranks[MOST_PES + 2] = {0};
@@ -12,8 +13,9 @@ static void examine(ww_team team, int first, int stride, int count) {
     }
     bool inside = ranks[me.pe + 1] >= 0;
     EQUAL(team != WW_TEAM_NONE, inside);
-    ww_team at_first = (ww_team)value_of_pe(first, team);
-    EQUAL(team, inside ? at_first : WW_TEAM_NONE);
+    ww_team teams[MOST_PES];
+    gather(NULL, teams, &team, sizeof team);
+    EQUAL(team, inside ? teams[first] : WW_TEAM_NONE);
 
     uint64_t *words = (uint64_t *)symmetric(16);
     store(words, &(uint64_t){1U << me.pe}, 8);
@@ -55,12 +57,15 @@ static void destroy(ww_team team) {
 
 static void splits(void) {
     examine(WW_TEAM_WORLD, 0, 1, me.count);
-    examine(WW_TEAM_NODE, 0, 1, me.count);
+    examine(WW_TEAM_NODE, first_of_node(), 1, pes_in_node());
     for (int start = 0; start < me.count; start++) {
-        for (int stride = 1; stride <= 3; stride++) {
-            int count = (me.count - start + stride - 1) / stride;
-            ww_team team = split(start % 2 ? WW_TEAM_NODE : WW_TEAM_WORLD, start, stride, count);
-            examine(team, start, stride, count);
+        for (int stride = 1; stride <= (is_hasty() ? 2 : 3); stride++) {
+            bool of_node = start % 2;
+            int size = of_node ? pes_in_node() : me.count;
+            int rank = start % size;
+            int count = (size - rank + stride - 1) / stride;
+            ww_team team = split(of_node ? WW_TEAM_NODE : WW_TEAM_WORLD, rank, stride, count);
+            examine(team, (of_node ? first_of_node() : 0) + rank, stride, count);
             destroy(team);
         }
     }

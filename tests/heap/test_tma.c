@@ -1,5 +1,6 @@
 /* Which operations take TMA under each policy and donation, and that their bytes arrive. */
 #include "gpu.h"
+#include "tally.h"
 #include "transfers.h"
 
 #include <inttypes.h>
@@ -56,20 +57,26 @@ static bool takes_tma(const trial *t) {
     return gpu_has_tma() && has_room && (policy)me.test->variant >= weakest;
 }
 
-typedef struct tally {
-    uint64_t operations;
-    uint64_t bytes;
-} tally;
+static int peer_of(const call *c) {
+    return c->verb < GET ? me.next : me.previous;
+}
 
-static tally counted(ww_heap_path path) {
-    tally count = {0};
-    MUST(ww_heap_count(&count.operations, &count.bytes, me.heap, path));
+static uint64_t tma_operations(void) {
+    return counted().operations[WW_HEAP_PEER_TMA];
+}
+
+static uint64_t transfers_within_node(void) {
+    uint64_t count = 0;
+    for (const call *c = me.script->calls; c < me.script->calls + me.script->count; c++) {
+        bool is_copy = c->whole_block && c->strand % groups_per_block() > 0;
+        count += c->verb <= GET_TILE && !is_copy && !is_far(peer_of(c));
+    }
     return count;
 }
 
 /* The trials have different sizes, so the counters' bytes show which took the wrong path. */
 static void try_all(place where) {
-    tally expected[2] = {counted(WW_HEAP_PEER), counted(WW_HEAP_PEER_TMA)};
+    tally expected = counted();
     begin_transfers(where);
     for (const trial *t = trials; t < trials + COUNT(trials); t++) {
         bool slow = me.actor.way == BY_THREAD && t->what.row_size > 64 * KIB;
@@ -77,21 +84,17 @@ static void try_all(place where) {
         if (!added) {
             continue;
         }
-        expected[takes_tma(t)].operations++;
-        expected[takes_tma(t)].bytes += added->tile.rows * added->tile.row_size;
-        expected[0].operations += added->verb == PUT_SIGNAL;
-        expected[0].bytes += added->verb == PUT_SIGNAL ? 8 : 0;
+        ww_heap_path near = takes_tma(t) ? WW_HEAP_PEER_TMA : WW_HEAP_PEER;
+        count_one(&expected, path_of_move(peer_of(added), where == IN_HEAP, near),
+                  added->tile.rows * added->tile.row_size);
+        if (added->verb == PUT_SIGNAL) {
+            count_one(&expected, path_of_atomic(me.next, 8), 8);
+        }
         add((call){.verb = QUIET});
         me.script->strand++;
     }
     finish_transfers();
-    tally peer = counted(WW_HEAP_PEER);
-    tally tma = counted(WW_HEAP_PEER_TMA);
-    EQUAL(tma.operations, expected[1].operations);
-    EQUAL(tma.bytes, expected[1].bytes);
-    EQUAL(peer.operations, expected[0].operations);
-    EQUAL(peer.bytes, expected[0].bytes);
-    EQUAL(logged_lines(WW_HEAP_PEER_TMA, tma.operations), tma.operations);
+    check_tally(&expected);
 }
 
 static void routes(void) {
@@ -99,7 +102,8 @@ static void routes(void) {
     const unsigned gifts[][2] = {{asked.recommended, 0},     {asked.minimum, 0},
                                  {asked.in_place, 0},        {0, 0},
                                  {asked.minimum + 1001, 48}, {asked.in_place + 2 * KIB + 7, 16}};
-    for (size_t i = 0; i < (me.test->variant == DISABLE ? 1 : COUNT(gifts)); i++) {
+    bool size_matters = me.test->variant != DISABLE && suite.node_size != 1;
+    for (size_t i = 0; i < (size_matters ? COUNT(gifts) : 1); i++) {
         me.actor.donation = gifts[i][0];
         me.actor.donation_offset = gifts[i][1];
         NOTE("a donation of %u bytes at +%u", gifts[i][0], gifts[i][1]);
@@ -126,9 +130,10 @@ static void pipeline(void) {
             }
         }
         add_transfer((transfer){PUT, is_thorough() ? 4 * MIB + 16 : 500 * KIB, .nbi = true});
+        uint64_t before = tma_operations();
         finish_transfers();
+        EQUAL(tma_operations() - before, gpu_has_tma() ? transfers_within_node() : 0);
     }
-    CHECK(!gpu_has_tma() || counted(WW_HEAP_PEER_TMA).operations > 0, "TMA was not used");
 }
 
 /* 32 warps of each block copy at once, with block-wide copies and atomics between. */
@@ -152,7 +157,7 @@ static void mixed_scopes(void) {
     }
     finish_transfers();
     EQUAL(load_word(counter, 8), rounds * group_count());
-    EQUAL(counted(WW_HEAP_PEER_TMA).operations, gpu_has_tma() ? rounds * (group_count() + 2) : 0);
+    EQUAL(tma_operations(), gpu_has_tma() ? transfers_within_node() : 0);
 }
 
 static void bad_donations(void) {

@@ -1,4 +1,5 @@
 /* Puts and gets of bytes and tiles. */
+#include "tally.h"
 #include "transfers.h"
 
 #include <stdlib.h>
@@ -119,29 +120,28 @@ static void edges(void) {
     MUST(ww_heap_free(me.heap, whole));
 }
 
-/* Each actor adds to the counts of those before it. */
-static void check_counts(ww_heap_path path, uint64_t operations, uint64_t bytes) {
-    uint64_t counted[2] = {0};
-    uint64_t actors = me.actor.way == BY_NONBLOCKING ? 2 : 1;
-    NOTE("path %s", ww_heap_path_name(path));
-    MUST(ww_heap_count(&counted[0], &counted[1], me.heap, path));
-    EQUAL(counted[0], actors * operations);
-    EQUAL(counted[1], actors * bytes);
-    EQUAL(logged_lines(path, counted[0]), counted[0]);
-}
-
+/* The sizes differ, so the counters' bytes show which operation took the wrong path. */
 static void counters_and_log(void) {
-    char *memory = symmetric(1024);
+    char *memory = symmetric(2 * KIB);
+    ww_heap_path copy = suite.on_gpu && !in_kernel() ? WW_HEAP_PEER_COPY : WW_HEAP_PEER;
+    tally expected = counted();
     begin();
-    add((call){PUT, at(memory, me.next), memory + 256, .size = 100});
-    add((call){GET_TILE, at(memory + 256, me.next), memory + 512, .tile = {3, 10, 16, 16}});
-    add((call){ATOMIC, at(memory + 768, me.next), .size = 4, .op = WW_ATOMIC_ADD});
+    for (int pe = 0; pe < me.count; pe++) {
+        char *inbox = memory + KIB + 128 * (uint64_t)me.pe;
+        add((call){PUT, at(inbox, pe), memory, .size = 100});
+        count_one(&expected, path_of_move(pe, true, copy), 100);
+        add((call){GET, at(memory, pe), me.outside + 256 * (uint64_t)pe, .size = 200});
+        count_one(&expected, path_of_move(pe, false, copy), 200);
+        add((call){GET_TILE, at(memory, pe), memory + 256 + 48 * (uint64_t)pe,
+                   .tile = {3, 10, 16, 16}});
+        count_one(&expected, path_of_move(pe, true, WW_HEAP_PEER), 30);
+        for (unsigned size = 4; size <= 8; size += 4) {
+            add((call){ATOMIC, at(memory + 768 + size, pe), .size = size, .op = WW_ATOMIC_ADD});
+            count_one(&expected, path_of_atomic(pe, size), size);
+        }
+    }
     RUN();
-    uint64_t copies = suite.on_gpu && !in_kernel();
-    check_counts(WW_HEAP_PEER, 3 - copies, 134 - 100 * copies);
-    check_counts(WW_HEAP_PEER_COPY, copies, 100 * copies);
-    check_counts(WW_HEAP_PEER_TMA, 0, 0);
-    check_counts(WW_HEAP_CFT, 0, 0);
+    check_tally(&expected);
     CHECK(!ww_heap_obstacle(me.heap, WW_HEAP_PEER), "the peer path has an obstacle");
     CHECK(suite.on_gpu || ww_heap_obstacle(me.heap, WW_HEAP_PEER_TMA), "a host heap offers TMA");
     meet();
