@@ -70,7 +70,10 @@ WW_DEVICE int ww_team_rank(const ww_pe &pe, ww_team team, int peer) {
 }
 
 /* Puts and gets. A put returns when its source is free, and a get when its bytes are there. The
- * non-blocking (nbi) forms promise that only after a quiet by the same group or a wider one. */
+ * non-blocking (nbi) forms promise that only after a quiet by the same group or a wider one.
+ *
+ * After ww_heap_serve_files, the address may be a file's. Such a put or get has completed on
+ * return, and an error, such as a file that ends too soon, is that call's alone. */
 
 template <ww_scope scope>
 WW_DEVICE ww_status ww_put_tile(const ww_pe &pe, ww_address destination, const void *source,
@@ -87,7 +90,7 @@ WW_DEVICE ww_status ww_put_tile_nbi(const ww_pe &pe, ww_address destination, con
 template <ww_scope scope>
 WW_DEVICE ww_status ww_get_tile(const ww_pe &pe, void *destination, ww_address source,
                                 ww_tile tile) {
-    return wwi_get(&pe, scope, destination, source, tile);
+    return wwi_get(&pe, scope, destination, source, tile, true);
 }
 
 template <ww_scope scope>
@@ -107,11 +110,11 @@ WW_DEVICE ww_status ww_get(const ww_pe &pe, void *destination, ww_address source
     return ww_get_tile<scope>(pe, destination, source, wwi_row(size));
 }
 
-/* On today's paths this completes before it returns. */
+/* Only RDMA into the heap gains by this; the other paths complete it before they return. */
 template <ww_scope scope>
 WW_DEVICE ww_status ww_get_nbi(const ww_pe &pe, void *destination, ww_address source,
                                uint64_t size) {
-    return ww_get<scope>(pe, destination, source, size);
+    return wwi_get(&pe, scope, destination, source, wwi_row(size), false);
 }
 
 template <ww_scope scope>

@@ -50,8 +50,9 @@ WW_API ww_status ww_launcher_rank(int *number, int *count);
 WW_API ww_status ww_heap_create(ww_heap **heap, ww_context *context,
                                 const ww_heap_options *options);
 
-/* Leaves the job without waiting for the others. First let this PE's kernels and streams finish
- * with the heap. To the others, a process that ends without this call has died. */
+/* Leaves the job, waiting only for its own puts and for other nodes to hear of it. First let this
+ * PE's kernels and streams finish with the heap. To the others, a process that ends without this
+ * call has died. */
 WW_API void ww_heap_destroy(ww_heap *heap);
 
 /* Only the leaving, for a caller that cannot yet give up the memory. That stays mapped until
@@ -95,6 +96,7 @@ WW_API ww_status ww_heap_serve_files(ww_heap *heap);
 
 /* Reports what kernels and streams have met so far, without waiting for them.
  * - An operation with bad arguments does nothing. The first such is reported once.
+ * - Likewise the first put or get that a file has failed.
  * - A dead peer, a wait past its deadline or a mismatched collective fails the heap, on every PE.
  *   Every wait then ends, and every later call of the host returns that failure. */
 WW_API ww_status ww_heap_check(ww_heap *heap);

@@ -7,7 +7,7 @@
  * - A CUstream or cudaStream_t: in that stream's order, complete before its later work. It may be
  *   captured into a graph. Bad arguments are refused at once; ww_heap_check reports the rest.
  * The first two are ordered with no stream, and on a GPU heap they serve one thread at a time.
- * A host heap has no streams: whatever the issuer, an operation has completed on return.
+ * A host heap has no streams, and takes any as WW_BLOCKING.
  *
  * Local memory may be on the host or on the heap's GPU. A result goes to host memory with
  * WW_BLOCKING, and otherwise to memory that the heap's device can write. */
@@ -20,7 +20,8 @@
 #define WW_BLOCKING ((void *)-1)
 #define WW_NONBLOCKING ((void *)-2)
 
-/* Any size and alignment. Source and destination must not overlap, unless they are the same. */
+/* Any size and alignment. Source and destination must not overlap, unless they are the same.
+ * After ww_heap_serve_files, the address may be a file's, here and with tiles and signals. */
 WW_API ww_status ww_heap_put(ww_heap *heap, ww_address destination, const void *source,
                              uint64_t size, void *issuer);
 WW_API ww_status ww_heap_get(ww_heap *heap, void *destination, ww_address source, uint64_t size,

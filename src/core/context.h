@@ -55,6 +55,7 @@ struct ww_context {
 
     pthread_mutex_t endpoints_lock;
     WW_ARRAY(ww_store *) endpoints; /* id - 1; NULL where closed */
+    atomic_uint endpoint_closings;  /* tells those that keep stores that an id may have changed */
     pthread_mutex_t buffers_lock;
     WW_ARRAY(ww_buffer) buffers;
 };

@@ -62,6 +62,7 @@ static ww_status look_up(ww_store **store, ww_context *context, ww_endpoint endp
     *store = index < context->endpoints.count ? context->endpoints.items[index] : NULL;
     if (*store && close) {
         context->endpoints.items[index] = NULL;
+        context->endpoint_closings++;
     } else if (*store) {
         (*store)->references++;
     }

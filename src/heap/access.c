@@ -7,9 +7,9 @@
 static ww_status refuse(const ww_heap *heap, wwi_fault fault, wwi_op op, ww_address address,
                         uint64_t extent) {
     ww_status status = ww_heap_refuse(heap, fault, op, wwi_peer_of(address));
-    if (fault == WWI_BAD_PE && address.endpoint < WW_PE_ENDPOINT(0) / 2) {
-        return ww_fail(status, "%s: endpoint %u is no PE's heap; get an address from ww_heap_at",
-                       ww_heap_op_name(op), address.endpoint);
+    if (fault == WWI_BAD_PE && address.endpoint == 0) {
+        return ww_fail(status, "%s: endpoint 0 is no PE's heap; get an address from ww_heap_at",
+                       ww_heap_op_name(op));
     }
     if (fault == WWI_MISALIGNED ||
         (fault == WWI_OUTSIDE && !wwi_fits(&heap->pe, address.offset, extent))) {
@@ -29,6 +29,9 @@ static ww_status check_move(const ww_heap *heap, const ww_move *move) {
         return refuse(
             heap, fault, move->op, move->remote,
             wwi_extent(tile, move->op == WWI_PUT ? tile.destination_pitch : tile.source_pitch));
+    }
+    if (wwi_is_file(move->remote) && !heap->files) {
+        return refuse(heap, WWI_NO_FILES, move->op, move->remote, 0);
     }
     return move->local || wwi_is_empty(tile)
                ? WW_OK
@@ -69,8 +72,14 @@ ww_status ww_heap_get(ww_heap *heap, void *destination, ww_address source, uint6
 
 ww_status ww_heap_put_signal(ww_heap *heap, ww_address destination, const void *source,
                              uint64_t size, ww_signal signal, void *issuer) {
-    return run_move(
-        heap, (ww_move){WWI_PUT, destination, (char *)source, wwi_row(size), true, signal}, issuer);
+    return run_move(heap,
+                    (ww_move){.op = WWI_PUT,
+                              .remote = destination,
+                              .local = (char *)source,
+                              .tile = wwi_row(size),
+                              .signals = true,
+                              .signal = signal},
+                    issuer);
 }
 
 static wwi_fault check_word(const ww_pe *pe, const ww_word *word) {
@@ -158,11 +167,14 @@ ww_status ww_heap_test(uint64_t *met, ww_heap *heap, const void *word, ww_dtype 
         issuer);
 }
 
-/* A stream orders its work by itself, and so does the one behind the host's own calls. */
+/* A stream orders its work by itself, and so does the one behind the host's own calls. Only on a
+ * network can something be left under way. */
 ww_status ww_heap_quiet(ww_heap *heap, void *issuer) {
     WW_TRY(ww_heap_enter(heap, issuer));
     atomic_thread_fence(memory_order_seq_cst);
-    return ww_heap_leave(heap, issuer, WW_OK);
+    return ww_heap_leave(
+        heap, issuer,
+        heap->network ? ww_heap_issue_word(heap, (ww_word){.op = WWI_QUIET}, issuer) : WW_OK);
 }
 
 ww_status ww_heap_fence(ww_heap *heap, void *issuer) {

@@ -1,6 +1,7 @@
 #include "heap/cards.h"
 
 #include "base/numbers.h"
+#include "heap/nodes.h"
 #include "platform/sysfs.h"
 
 #include <stdio.h>
@@ -17,7 +18,11 @@ static void fill(ww_card *card, const ww_heap *heap) {
     card->prefer_handles = settings->prefer_handles;
     card->heap_size = heap->pe.size;
     card->teams = settings->heap_teams;
-    card->stride = heap->pe.stride;
+    card->network = settings->network;
+    card->node_size = settings->node_size;
+    card->queue_pairs = settings->queue_pairs;
+    card->strides[0] = ww_heap_stride(heap, false);
+    card->strides[1] = ww_heap_stride(heap, true);
     if (heap->gpu) {
         card->gpu = *ww_gpu_about(heap->gpu);
     }
@@ -50,7 +55,26 @@ static const char *difference(const ww_card *a, const ww_card *b) {
     if (a->nvls != b->nvls || a->cft != b->cft || a->prefer_handles != b->prefer_handles) {
         return "WARPWAY_NVLS, WARPWAY_CFT or WARPWAY_PREFER_HANDLES";
     }
+    if (a->network != b->network || a->node_size != b->node_size ||
+        a->queue_pairs != b->queue_pairs) {
+        return "WARPWAY_NETWORK, WARPWAY_NODE_SIZE or WARPWAY_QUEUE_PAIRS";
+    }
     return NULL;
+}
+
+/* A machine's PEs, in order, fill its nodes. */
+static void form_nodes(ww_heap *heap) {
+    uint64_t sizes[WW_MAX_PES] = {0};
+    uint64_t most = heap->cards->node_size ? heap->cards->node_size : WW_MAX_PES;
+    for (int pe = 0; pe < heap->pe.count; pe++) {
+        int first = 0;
+        while (first < pe && (sizes[first] == 0 || sizes[first] == most ||
+                              strcmp(heap->cards[first].machine, heap->cards[pe].machine) != 0)) {
+            first++;
+        }
+        heap->nodes[pe] = first;
+        sizes[first]++;
+    }
 }
 
 ww_status ww_cards_exchange(ww_heap *heap, ww_bootstrap *job, ww_card *mine) {
@@ -64,9 +88,11 @@ ww_status ww_cards_exchange(ww_heap *heap, ww_bootstrap *job, ww_card *mine) {
             return ww_fail(WW_ERR_INVALID, "PE 0 and PE %d differ in %s", pe, what);
         }
     }
+    form_nodes(heap);
+    bool spans_nodes = ww_heap_spans_nodes(heap);
     /* Page sizes are powers of two, so the largest stride suits every GPU. */
     for (int pe = 0; pe < job->count; pe++) {
-        heap->pe.stride = ww_max(heap->pe.stride, heap->cards[pe].stride);
+        heap->pe.stride = ww_max(heap->pe.stride, heap->cards[pe].strides[spans_nodes]);
     }
     return WW_OK;
 }

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "paths/mlx5.h"
 
 #include <stdio.h>
 #include <warpway/text.h>
@@ -53,7 +54,20 @@ static const char *plain_refusal(wwi_fault fault) {
 ww_status ww_heap_refuse(const ww_heap *heap, wwi_fault fault, wwi_op op, int subject) {
     const char *name = ww_heap_op_name(op);
     ww_status status = wwi_fault_status(fault);
+    ww_address address = {WW_PE_ENDPOINT(subject), 0};
+    if (op < WWI_BARRIER && wwi_is_file(address) && fault == WWI_BAD_PE) {
+        return ww_fail(status,
+                       "%s: endpoint %u is no PE's heap, and a file takes only puts and gets", name,
+                       address.endpoint);
+    }
+    if (op < WWI_BARRIER && wwi_is_file(address) && fault == WWI_OUTSIDE) {
+        return ww_fail(status, "%s: the bytes run past the end of the heap, or of any file", name);
+    }
     switch (fault) {
+    case WWI_NO_FILES:
+        return ww_fail(
+            status, "%s: endpoint %u is no PE's heap; for a file, call ww_heap_serve_files first",
+            name, address.endpoint);
     case WWI_BAD_PE:
         return ww_fail(status, "%s: a job of %d has no PE %d", name, heap->pe.count, subject);
     case WWI_BAD_TEAM:
@@ -99,6 +113,35 @@ static ww_status fail_timed_out(ww_heap *heap, const char *name, int witness, in
                        : "");
 }
 
+typedef struct cause {
+    char text[WW_REASON_SIZE + 2];
+} cause;
+
+/* Only the witness knows it. */
+static cause network_cause(const ww_heap *heap, int witness) {
+    cause found = {""};
+    uint64_t syndrome = __atomic_load_n(&heap->pinned->health.syndrome, __ATOMIC_ACQUIRE);
+    const char *reason = ww_network_reason(heap->network);
+    reason = !*reason && syndrome ? ww_mlx5_syndrome_text(syndrome) : reason;
+    if (witness == heap->pe.number && *reason) {
+        snprintf(found.text, sizeof found.text, ": %s", reason);
+    }
+    return found;
+}
+
+/* The number may have come over the network. */
+static ww_status fail_dead(const ww_heap *heap, int witness, int peer) {
+    if (peer < 0 || peer >= heap->pe.count || heap->cards[peer].link.pid == 0) {
+        return ww_fail(WW_ERR_PEER, "PE %d died, or can no longer be reached%s", peer,
+                       network_cause(heap, witness).text);
+    }
+    return ww_fail(WW_ERR_PEER,
+                   "PE %d died (process %d on %s), %sor ended without destroying its heap%s", peer,
+                   heap->cards[peer].link.pid, heap->cards[peer].host_name,
+                   ww_heap_is_near(heap, peer) ? "" : "can no longer be reached, ",
+                   network_cause(heap, witness).text);
+}
+
 ww_status ww_heap_failure(ww_heap *heap) {
     WW_TRY(ww_context_check(heap->context));
     uint64_t word = __atomic_load_n(&heap->pinned->health.failure, __ATOMIC_ACQUIRE);
@@ -112,9 +155,15 @@ ww_status ww_heap_failure(ww_heap *heap) {
     case WWI_TIMED_OUT:
         return fail_timed_out(heap, name, witness, peer);
     case WWI_DIED:
+        return fail_dead(heap, witness, peer);
+    case WWI_NETWORK_ERROR:
+        return ww_fail(status, "the connection from PE %d to PE %d failed%s", witness, peer,
+                       network_cause(heap, witness).text);
+    case WWI_PROXY_STALLED:
         return ww_fail(status,
-                       "PE %d died (process %d on %s), or ended without destroying its heap", peer,
-                       heap->cards[peer].link.pid, heap->cards[peer].host_name);
+                       "%s: PE %d waited %g s (WARPWAY_TIMEOUT_MS) for its proxy in vain; is the "
+                       "file system hung, or the process short of CPU time?",
+                       name, witness, ww_heap_timeout(heap));
     case WWI_LEFT:
         return ww_fail(status, "%s: PE %d has left the job, and PE %d still waited for it", name,
                        peer, witness);
@@ -148,7 +197,7 @@ ww_status ww_heap_check(ww_heap *heap) {
                         ? __atomic_exchange_n(record, 0, __ATOMIC_ACQ_REL)
                         : 0;
     if (!word) {
-        return WW_OK;
+        return ww_file_proxy_check(heap->files);
     }
     ww_status status = ww_heap_refuse(heap, (wwi_fault)(word & 0xFF), (wwi_op)(word >> 8 & 0xFF),
                                       (int)(word >> 32));

@@ -7,6 +7,8 @@
 #include "heap/links.h"
 #include "platform/gpu_fabric.h"
 #include "platform/gpu_heap.h"
+#include "proxy/files.h"
+#include "proxy/network.h"
 
 #include <string.h>
 #include <warpway/detail/route.h>
@@ -23,8 +25,11 @@ typedef struct ww_card {
     bool prefer_handles;
     uint64_t heap_size;
     uint64_t teams;
-    uint64_t stride;
-    char machine[64]; /* the same for PEs that local sockets can join */
+    int network;
+    uint64_t node_size;
+    uint64_t queue_pairs;
+    uint64_t strides[2]; /* for a job of one node, and of several */
+    char machine[64];    /* the same for PEs that local sockets can join */
     char host_name[64];
     ww_gpu_info gpu;
     ww_link_address link;
@@ -71,6 +76,10 @@ struct ww_heap {
     ww_allocator allocator;
     ww_links links;
     ww_monitor monitor;
+    ww_network *network; /* NULL in a job of one node */
+    _Atomic(ww_file_proxy *) files;
+    bool has_started;
+    int nodes[WW_MAX_PES]; /* the first PE of each PE's node */
     ww_pinned *pinned;
     char obstacles[WWI_PATHS][WW_REASON_SIZE];
 
@@ -104,12 +113,27 @@ static inline double ww_heap_heartbeat(const ww_heap *heap) {
     return heap->pe.count < 8 ? 0.04 : 0.005 * heap->pe.count;
 }
 
-static inline bool ww_heap_is_near(const ww_heap *heap, int pe) {
+static inline bool ww_heap_shares_machine(const ww_heap *heap, int pe) {
     return strcmp(heap->cards[pe].machine, heap->cards[heap->pe.number].machine) == 0;
 }
 
+static inline bool ww_heap_is_near(const ww_heap *heap, int pe) {
+    return heap->nodes[pe] == heap->nodes[heap->pe.number];
+}
+
+static inline ww_site ww_heap_site(ww_heap *heap) {
+    return (ww_site){heap->context, &heap->pe, &heap->pinned->health};
+}
+
+/* start.c: the steps that a pair shares with a job. The last two need the context entered. */
+ww_status ww_heap_new(ww_heap **heap, ww_context *context, int pe, int count);
+ww_status ww_heap_prepare(ww_heap *heap);
+/* With `rdma`, the network reaches the peers' heaps. */
+ww_status ww_heap_publish_state(ww_heap *heap, bool rdma);
+
 /* memory.c. These are called between ww_context_enter and ww_context_leave. */
 ww_status ww_heap_memory_plan(ww_heap *heap);
+uint64_t ww_heap_stride(const ww_heap *heap, bool spans_nodes);
 ww_status ww_heap_memory_create(int *descriptor, ww_heap *heap);
 ww_status ww_heap_memory_map(ww_heap *heap, int pe, int descriptor);
 void ww_heap_memory_release(ww_heap *heap);

@@ -10,6 +10,7 @@
 
 /* What one block of a kernel moves in one round trip to memory. */
 #define BYTES_PER_BLOCK (UINT64_C(64) * WW_HEAP_THREADS)
+#define BYTES_PER_FAR_BLOCK (512 * WW_KIB)
 /* Above this a packet's doubled size costs more than two meetings. */
 #define MOST_IN_ONE_SHOT (512 * WW_KIB)
 
@@ -51,7 +52,8 @@ ww_status ww_heap_finish(ww_heap *heap, void *stream) {
     while ((status = ww_gpu_stream_poll(stream)) == WW_PENDING && ww_waited(&wait) <= limit) {
         ww_pause(wait.seconds);
     }
-    if (status == WW_PENDING && stream == heap->stream) {
+    if (status == WW_PENDING &&
+        (stream == heap->stream || stream == ww_network_stream(heap->network))) {
         heap->stuck = true;
     }
     /* A kernel that traps does so because of the heap's failure, if there is one. */
@@ -74,14 +76,18 @@ static ww_status launch(ww_heap *heap, ww_heap_kernel kernel, uint64_t blocks, w
 }
 
 static ww_status outcome_on_host(ww_heap *heap, ww_status status) {
-    return status == WW_OK ? WW_OK : ww_heap_check(heap);
+    WW_TRY(status == WW_OK ? WW_OK : ww_heap_check(heap));
+    return status == WW_OK
+               ? WW_OK
+               : ww_fail(status, "the operation failed, and another thread was told why");
 }
 
 /* Only the kernel knows whether cft can take an operation, so a blocking call asks afterwards. */
 static ww_status await(ww_heap *heap, void *issuer) {
     WW_TRY(issuer == WW_BLOCKING ? ww_heap_finish(heap, heap->stream) : WW_OK);
-    return issuer == WW_BLOCKING && !(heap->pe.flags & WWI_ALL_MAPPED) ? ww_heap_check(heap)
-                                                                       : WW_OK;
+    return issuer == WW_BLOCKING && !(heap->pe.flags & (WWI_ALL_MAPPED | WWI_NETWORK))
+               ? ww_heap_check(heap)
+               : WW_OK;
 }
 
 static bool is_in_window(const ww_heap *heap, const void *local) {
@@ -103,6 +109,7 @@ static ww_status check_result(ww_heap *heap, const uint64_t *result) {
 
 ww_status ww_heap_issue_word(ww_heap *heap, ww_word word, void *issuer) {
     if (!heap->gpu) {
+        word.lingers = issuer == WW_NONBLOCKING;
         return outcome_on_host(heap, ww_host_word(&heap->pe, &word));
     }
     ww_heap_job job = {.word = word};
@@ -142,12 +149,29 @@ static ww_status copy(ww_heap *heap, const ww_move *move, void *issuer) {
 
 static bool is_plain(const ww_heap *heap, ww_signal signal) {
     const wwi_peer *peer = &heap->peers[wwi_peer_of(signal.address)];
-    return signal.op == WW_ATOMIC_ADD ? peer->atomics : peer->mapped;
+    return heap->network || (signal.op == WW_ATOMIC_ADD ? peer->atomics : peer->mapped);
+}
+
+/* To or from a file, or a peer that only the proxy or a NIC reaches. */
+static ww_status move_far(ww_heap *heap, ww_move move, bool on_gpu, void *issuer) {
+    uint64_t bytes = move.tile.rows * move.tile.row_size;
+    uint64_t blocks = move.signals ? 1 : ww_min((bytes / BYTES_PER_FAR_BLOCK) + 1, 32);
+    move.proxy_copies = !on_gpu;
+    if (issuer != WW_BLOCKING) {
+        return launch(heap, WW_HEAP_MOVE, blocks, &(ww_heap_job){.move = move}, issuer);
+    }
+    /* An earlier call that did not block may still be at work, but none of those writes this. */
+    heap->pinned->health.result = WW_OK;
+    move.failure = &heap->pinned_view->health.result;
+    WW_TRY(launch(heap, WW_HEAP_MOVE, blocks, &(ww_heap_job){.move = move}, issuer));
+    WW_TRY(ww_heap_finish(heap, heap->stream));
+    return outcome_on_host(heap, (ww_status)heap->pinned->health.result);
 }
 
 ww_status ww_heap_issue_move(ww_heap *heap, ww_move move, void *issuer) {
     move.tile = wwi_joined(move.tile);
     if (!heap->gpu) {
+        move.lingers = issuer == WW_NONBLOCKING;
         return outcome_on_host(heap, ww_host_move(&heap->pe, &move));
     }
     uint64_t bytes = move.tile.rows * move.tile.row_size;
@@ -156,6 +180,9 @@ ww_status ww_heap_issue_move(ww_heap *heap, ww_move move, void *issuer) {
         uint64_t pitch = move.op == WWI_PUT ? move.tile.source_pitch : move.tile.destination_pitch;
         WW_TRY(ww_memory_locate(&on_gpu, &(ww_gpu_allocation){0}, heap->context, move.local,
                                 wwi_extent(move.tile, pitch)));
+    }
+    if (wwi_is_file(move.remote) || (heap->network && !heap->bases[wwi_peer_of(move.remote)])) {
+        return move_far(heap, move, on_gpu, issuer);
     }
     uint32_t flags = heap->pe.flags;
     bool asked = (flags & WWI_TMA_FORCED) ||
@@ -194,6 +221,11 @@ static uint64_t blocks_for(const ww_heap *heap, const wwi_collective *job) {
     uint64_t packets = wwi_packets(job->tile);
     if (packets == 0 || job->op == WWI_AGREE) {
         return 1;
+    }
+    /* The network binds these, and needs room on the GPU for its deliveries. */
+    if (heap->network && !ww_heap_team(heap, job->team)->head.all_mapped) {
+        return ww_min((job->whole / BYTES_PER_FAR_BLOCK) + 1,
+                      ww_min((heap->lanes + 1) / 2, WWI_SCRATCH_AREAS));
     }
     uint64_t per_slot = ww_min(wwi_slot_size((int)members) / WWI_PACKET, WW_HEAP_THREADS);
     uint64_t blocks = (packets + per_slot - 1) / per_slot;

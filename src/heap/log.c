@@ -27,6 +27,10 @@ const char *ww_heap_obstacle(const ww_heap *heap, ww_heap_path path) {
     return *heap->obstacles[path] ? heap->obstacles[path] : NULL;
 }
 
+const char *ww_heap_network(const ww_heap *heap) {
+    return heap && heap->network ? ww_network_wire(heap->network)->description : NULL;
+}
+
 static ww_status read_counters(wwi_shard *shards, ww_heap *heap) {
     wwi_state *state = wwi_state_of(&heap->pe);
     if (!heap->gpu) {
@@ -109,6 +113,7 @@ static const char *const obstacles[32] = {
     [WWI_NO_SUCH_FORM] = "it has no such operation",
     [WWI_MAPPED_WINS] = "a mapped pointer wins",
     [WWI_PART_OF_A_WARP] = "it needs a whole warp",
+    [WWI_NOT_IN_HEAP] = "the local memory is outside the heap",
 };
 
 /* A path that is off for the whole job has had its line already. */
@@ -128,11 +133,12 @@ static void print_entry(const ww_heap *heap, uint64_t entry) {
     ww_heap_path path = (ww_heap_path)(entry >> WWI_AT_PATH & 15);
     char partner[24];
     char words[320];
+    const char *way = op == WWI_GET || op == WWI_GET_VALUE ? "from" : "to";
     snprintf(partner, sizeof partner,
-             peer < 0                               ? "in a team"
-             : op == WWI_GET || op == WWI_GET_VALUE ? "from PE %d"
-                                                    : "to PE %d",
-             peer);
+             peer < 0               ? "in a team"
+             : path == WW_HEAP_FILE ? "%s a file"
+                                    : "%s PE %d",
+             way, peer);
     snprintf(words, sizeof words, "%s%s of %" PRIu64 " bytes %s took %s",
              scopes[entry >> WWI_AT_SCOPE & 3], ww_heap_op_name(op), entry >> WWI_AT_BYTES, partner,
              ww_heap_path_name(path));
@@ -141,6 +147,10 @@ static void print_entry(const ww_heap *heap, uint64_t entry) {
     if (path == WW_HEAP_PEER && (peer < 0 || op == WWI_PUT || op == WWI_GET)) {
         add_reason(words, sizeof words, heap, peer < 0 ? WW_HEAP_PEER_MULTICAST : WW_HEAP_PEER_TMA,
                    entry >> WWI_AT_NO_FASTER & 31);
+    }
+    if (path == WW_HEAP_VERBS || path == WW_HEAP_VERBS_STAGED) {
+        add_reason(words, sizeof words, heap, path == WW_HEAP_VERBS ? WW_HEAP_MLX5 : WW_HEAP_VERBS,
+                   peer < 0 ? WWI_NO_OBSTACLE : entry >> WWI_AT_NO_FASTER & 31);
     }
     say(heap, words);
 }

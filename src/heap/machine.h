@@ -8,6 +8,7 @@
 #include "heap/half.h"
 
 #include <string.h>
+#include <sys/eventfd.h>
 #include <warpway/detail/route.h>
 
 #define WWI_SM 0
@@ -16,6 +17,7 @@
 #define WWI_UNROLL _Pragma("GCC unroll 4")
 #define wwi_peek wwi_acquire
 #define wwi_acquire_peeked() ((void)0)
+#define wwi_acquire_loaded() ((void)0)
 #define wwi_cft_acquire(pe) ((void)(pe))
 #define WWI_ROLLED
 #define WWI_OUTLINED static inline
@@ -55,6 +57,21 @@ WWI_FN uint64_t wwi_clock_ns(void) {
 
 WWI_FN void wwi_rest(uint64_t waited_ns) {
     ww_pause((double)waited_ns * 1e-9);
+}
+
+WWI_FN void wwi_nap(uint32_t ns) {
+}
+
+/* The proxy says that it sleeps before it looks at the ring a last time. */
+WWI_FN void wwi_wake(const uint64_t *asleep, const uint64_t *bell) {
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    if (__atomic_load_n(asleep, __ATOMIC_RELAXED)) {
+        eventfd_write((int)*bell, 1);
+    }
+}
+
+WWI_FN unsigned wwi_group_number(ww_scope scope) {
+    return (unsigned)sched_getcpu();
 }
 
 #define WWI_BY_SIZE(size, ACCESS)                                                                  \
@@ -119,6 +136,10 @@ WWI_FN uint64_t wwi_update(void *word, unsigned size, ww_atomic_op op, uint64_t 
                            uint64_t expected, bool fetch) {
     return size == 8 ? wwi_update64(word, op, operand, expected)
                      : wwi_update32(word, op, (uint32_t)operand, (uint32_t)expected);
+}
+
+WWI_FN uint64_t wwi_add_for_warp(uint64_t *counter, uint64_t amount) {
+    return __atomic_fetch_add(counter, amount, __ATOMIC_SEQ_CST);
 }
 
 WWI_FN wwi_shard *wwi_own_shard(const ww_pe *pe) {

@@ -58,9 +58,13 @@ ww_status ww_heap_memory_plan(ww_heap *heap) {
     WW_TRY(ww_heap_fabric_prepare(heap));
     ww_heap_multicast_prepare(heap);
     pe->size = ww_round_up(settings->heap_size, 4096);
-    pe->stride =
-        ww_round_up(pe->size + own_use(heap), heap->gpu ? heap->driver.granularity : WW_HUGE_PAGE);
     return WW_OK;
+}
+
+uint64_t ww_heap_stride(const ww_heap *heap, bool spans_nodes) {
+    uint64_t scratch = spans_nodes ? (uint64_t)WWI_SCRATCH_AREAS * WWI_SCRATCH_SIZE : 0;
+    return ww_round_up(heap->pe.size + own_use(heap) + scratch,
+                       heap->gpu ? heap->driver.granularity : WW_HUGE_PAGE);
 }
 
 ww_status ww_heap_memory_create(int *descriptor, ww_heap *heap) {
@@ -101,6 +105,8 @@ ww_status ww_heap_memory_map(ww_heap *heap, int pe, int descriptor) {
 }
 
 void ww_heap_memory_release(ww_heap *heap) {
+    ww_network_close(heap->network);
+    ww_file_proxy_close(heap->files);
     ww_heap_multicast_stop(heap);
     ww_heap_fabric_stop(heap);
     for (int pe = 0; pe < heap->pe.count; pe++) {
@@ -129,6 +135,11 @@ void ww_heap_memory_release(ww_heap *heap) {
 }
 
 ww_status ww_heap_clear(ww_heap *heap, void *start, uint64_t size) {
+    /* A NIC would go on using pages that were given back. */
+    if (!heap->gpu && (heap->pe.flags & WWI_VERBS)) {
+        memset(start, 0, size);
+        return WW_OK;
+    }
     if (!heap->gpu) {
         ww_shared_clear(start, size);
         return WW_OK;

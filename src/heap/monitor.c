@@ -17,13 +17,6 @@ typedef struct notice {
     uint64_t leaving;
 } notice;
 
-static void adopt(ww_heap *heap, uint64_t failure) {
-    if (failure) {
-        __atomic_compare_exchange_n(&heap->pinned->health.failure, &(uint64_t){0}, failure, false,
-                                    __ATOMIC_RELEASE, __ATOMIC_RELAXED);
-    }
-}
-
 /* Its threads stop and die together, so they need no heartbeats. */
 static bool is_own_process(const ww_heap *heap, int pe) {
     return heap->cards[pe].link.pid == heap->context->owner;
@@ -50,7 +43,7 @@ static bool listen_to(ww_heap *heap, int pe, bool has_ended) {
     ssize_t size = 0;
     while ((size = recv(heap->links.peers[pe].in, &news, sizeof news, 0)) == sizeof news) {
         heap->monitor.heard[pe] = is_own_process(heap, pe) ? 0 : ww_now();
-        adopt(heap, news.failure);
+        ww_health_fail(&heap->pinned->health, news.failure);
         if (news.leaving) {
             __atomic_store_n(&heap->pinned->health.left[pe], 1, __ATOMIC_RELEASE);
             return false;
@@ -59,7 +52,7 @@ static bool listen_to(ww_heap *heap, int pe, bool has_ended) {
     if (size < 0 && errno == EAGAIN && !has_ended) {
         return true;
     }
-    adopt(heap, wwi_fault_word(WWI_DIED, WWI_WAIT, heap->pe.number, pe));
+    ww_health_fail(&heap->pinned->health, wwi_fault_word(WWI_DIED, WWI_WAIT, heap->pe.number, pe));
     return false;
 }
 

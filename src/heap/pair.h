@@ -25,14 +25,6 @@ ww_status ww_pair_connect(ww_heap *heap, const ww_pair_end *theirs);
 ww_wire *ww_pair_borrow_wire(ww_heap *heap, void (*finished)(void *cookie, bool good));
 void ww_pair_return_wire(ww_heap *heap);
 
-/* Totals since the start, as evidence of what binds a stream of puts. */
-typedef struct ww_proxy_load {
-    uint64_t requests;
-    double starved; /* seconds with no request to take, and room for one */
-    double blocked; /* seconds with no room: the wire had its fill of requests */
-    double working; /* seconds in rounds that took requests or finished some */
-} ww_proxy_load;
-
 ww_proxy_load ww_pair_load(ww_heap *heap);
 
 #endif

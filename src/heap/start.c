@@ -2,6 +2,7 @@
 #include "base/trace.h"
 #include "heap/cards.h"
 #include "heap/extras.h"
+#include "heap/nodes.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -12,9 +13,10 @@ static ww_status apply_settings(ww_heap *heap) {
         return ww_fail(WW_ERR_INVALID,
                        "WARPWAY_CFT=1 needs TMA, which WARPWAY_TMA disables; change one of them");
     }
-    for (ww_heap_path path = WW_HEAP_PEER_TMA; path < WWI_PATHS && !heap->gpu; path++) {
+    for (ww_heap_path path = WW_HEAP_PEER_TMA; path < WW_HEAP_VERBS && !heap->gpu; path++) {
         ww_heap_obstruct(heap, path, "the heap is in host memory");
     }
+    ww_heap_obstruct(heap, WW_HEAP_FILE, "ww_heap_serve_files has not been called");
     if (heap->gpu && ww_gpu_about(heap->gpu)->sm < 90) {
         ww_heap_obstruct(heap, WW_HEAP_PEER_TMA, "the GPU is older than SM90");
     } else if (heap->gpu && settings->tma == WW_TMA_DISABLE) {
@@ -31,13 +33,17 @@ static ww_status apply_settings(ww_heap *heap) {
     return WW_OK;
 }
 
-static ww_status prepare(ww_card *card, ww_heap *heap) {
+ww_status ww_heap_prepare(ww_heap *heap) {
     heap->cards = calloc((size_t)heap->pe.count, sizeof *heap->cards);
     if (!heap->cards) {
         return ww_fail_memory();
     }
     WW_TRY(apply_settings(heap));
-    WW_TRY(ww_heap_memory_plan(heap));
+    return ww_heap_memory_plan(heap);
+}
+
+static ww_status prepare(ww_card *card, ww_heap *heap) {
+    WW_TRY(ww_heap_prepare(heap));
     return ww_links_listen(&card->link, &heap->links);
 }
 
@@ -69,35 +75,40 @@ static ww_status create_and_map(int *memory, ww_heap *heap, const ww_bootstrap *
 }
 
 /* Writes down what kernels need to know. */
-static ww_status publish(ww_heap *heap) {
+ww_status ww_heap_publish_state(ww_heap *heap, bool rdma) {
     wwi_state state = {.health = heap->gpu ? &heap->pinned_view->health : &heap->pinned->health,
                        .timeout_ns = heap->context->settings.timeout_ms * 1000000};
+    memcpy(state.peers, heap->peers, sizeof state.peers);
+    WW_TRY(heap->network ? ww_network_equip(&state, heap->network, rdma) : WW_OK);
+    return ww_heap_write(heap, wwi_state_of(&heap->pe), &state, sizeof state);
+}
+
+static ww_status publish(ww_heap *heap) {
     uint16_t world[WW_MAX_PES] = {0};
     uint16_t node[WW_MAX_PES] = {0};
     int node_size = 0;
     bool all_mapped = true;
     for (int pe = 0; pe < heap->pe.count; pe++) {
-        state.peers[pe] = heap->peers[pe];
-        if (!state.peers[pe].mapped && state.peers[pe].logical_endpoint == WWI_NO_ENDPOINT) {
+        const wwi_peer *peer = &heap->peers[pe];
+        if (!heap->network && !peer->mapped && peer->logical_endpoint == WWI_NO_ENDPOINT) {
             return ww_fail(WW_ERR_UNAVAILABLE,
-                           "no path reaches PE %d, which is on another machine or in another "
-                           "network namespace (%s); cft does not, since %s",
-                           pe, heap->cards[pe].host_name,
-                           heap->pe.flags & WWI_CFT ? "the two share a GPU"
-                                                    : heap->obstacles[WW_HEAP_CFT]);
+                           "no path reaches PE %d, which is on another node (%s); cft does not, "
+                           "since the two share a GPU, so set WARPWAY_NETWORK",
+                           pe, heap->cards[pe].host_name);
         }
-        all_mapped &= state.peers[pe].atomics;
+        all_mapped &= peer->atomics;
         world[pe] = (uint16_t)pe;
         node[node_size] = (uint16_t)pe;
         node_size += ww_heap_is_near(heap, pe);
     }
     heap->pe.flags |= all_mapped ? WWI_ALL_MAPPED : 0;
     heap->lanes = ww_cards_lanes(heap);
-    WW_TRY(ww_heap_write(heap, wwi_state_of(&heap->pe), &state, sizeof state));
+    WW_TRY(ww_heap_publish_state(heap, heap->pe.flags & WWI_RDMA));
     WW_TRY(ww_heap_add_team(heap, WW_TEAM_WORLD, world, heap->pe.count));
     WW_TRY(ww_heap_add_team(heap, WW_TEAM_NODE, node, node_size));
     ww_heap_log_obstacles(heap);
-    return ww_monitor_start(heap);
+    WW_TRY(ww_monitor_start(heap));
+    return heap->network ? ww_network_start(heap->network) : WW_OK;
 }
 
 /* Hanging up first ends the waits of those that still expect something of this PE. */
@@ -116,7 +127,26 @@ static ww_status start(int *memory, ww_heap *heap, ww_bootstrap *job) {
     WW_TRY(agree(heap, job, create_and_map(memory, heap, job)));
     WW_TRY(ww_heap_fabric_start(heap, job));
     WW_TRY(ww_heap_multicast_start(heap, job));
-    return agree(heap, job, publish(heap));
+    WW_TRY(ww_heap_network_start(heap, job));
+    WW_TRY(agree(heap, job, publish(heap)));
+    heap->has_started = true;
+    return WW_OK;
+}
+
+ww_status ww_heap_new(ww_heap **heap, ww_context *context, int pe, int count) {
+    ww_heap *made = *heap = calloc(1, sizeof *made);
+    if (!made) {
+        return ww_fail_memory();
+    }
+    made->context = context;
+    made->gpu = context->gpu;
+    made->pe = (ww_pe){.number = pe, .count = count};
+    made->monitor.stop = -1;
+    made->multicast_endpoint = WWI_NO_ENDPOINT;
+    pthread_mutex_init(&made->log_lock, NULL);
+    pthread_mutex_init(&made->stream_lock, NULL);
+    ww_links_init(&made->links, count);
+    return WW_OK;
 }
 
 ww_status ww_heap_create(ww_heap **heap, ww_context *context, const ww_heap_options *options) {
@@ -128,22 +158,15 @@ ww_status ww_heap_create(ww_heap **heap, ww_context *context, const ww_heap_opti
     WW_TRY(ww_options_copy(&given, sizeof given, options));
     WW_TRY(ww_context_check(context));
     WW_TRY(ww_bootstrap_join(&job, &given, ww_settings_timeout(&context->settings)));
-    ww_heap *made = calloc(1, sizeof *made);
-    ww_status status = made ? ww_context_enter(context) : ww_fail_memory();
+    ww_heap *made = NULL;
+    ww_status status = ww_heap_new(&made, context, job.pe, job.count);
+    status = status == WW_OK ? ww_context_enter(context) : status;
     if (status != WW_OK) {
         free(made);
         return ww_bootstrap_agree(&job, status);
     }
-    made->context = context;
-    made->gpu = context->gpu;
-    made->pe = (ww_pe){.number = job.pe, .count = job.count};
     made->log = given.log;
     made->log_user = given.log_user;
-    made->monitor.stop = -1;
-    made->multicast_endpoint = WWI_NO_ENDPOINT;
-    pthread_mutex_init(&made->log_lock, NULL);
-    pthread_mutex_init(&made->stream_lock, NULL);
-    ww_links_init(&made->links, job.count);
     int memory = -1;
     status = start(&memory, made, &job);
     ww_descriptor_close(&memory);
@@ -157,9 +180,19 @@ ww_status ww_heap_create(ww_heap **heap, ww_context *context, const ww_heap_opti
 }
 
 void ww_heap_depart(ww_heap *heap) {
-    if (heap && heap->context->owner == getpid()) {
-        ww_monitor_stop(heap);
+    if (!heap || heap->context->owner != getpid()) {
+        return;
     }
+    ww_error earlier = *ww_error_last();
+    /* What it has put is not to be lost with it. */
+    if (heap->has_started && heap->network && !heap->stuck) {
+        ww_heap_quiet(heap, WW_BLOCKING);
+    }
+    heap->has_started = false;
+    ww_monitor_stop(heap);
+    ww_network_leave(heap->network);
+    ww_file_proxy_stop(heap->files);
+    *ww_error_last() = earlier;
 }
 
 void ww_heap_destroy(ww_heap *heap) {
@@ -173,8 +206,12 @@ void ww_heap_destroy(ww_heap *heap) {
     }
     /* Before the release, which may wait for the kernels of other threads, which may wait for us.
      */
-    ww_monitor_stop(heap);
+    ww_heap_depart(heap);
     ww_links_close(&heap->links);
+    void *deliveries = ww_network_stream(heap->network);
+    if (entered && deliveries && !heap->stuck) {
+        ww_heap_finish(heap, deliveries);
+    }
     if (entered && !heap->stuck) {
         ww_heap_memory_release(heap);
     }

@@ -15,6 +15,9 @@ typedef struct ww_move {
     ww_tile tile;
     bool signals; /* after a put */
     ww_signal signal;
+    bool lingers;      /* it may be left under way on the network */
+    bool proxy_copies; /* the local memory is the host's, and the address is not mapped */
+    uint64_t *failure; /* receives the status of any part that fails; may be NULL */
 } ww_move;
 
 typedef struct ww_word {
@@ -27,6 +30,7 @@ typedef struct ww_word {
     ww_dtype dtype;
     ww_comparison comparison;
     uint64_t *result;
+    bool lingers;
 } ww_word;
 
 typedef struct ww_heap_job {
@@ -36,6 +40,7 @@ typedef struct ww_heap_job {
         ww_move move;
         ww_word word;
         wwi_collective collective;
+        uint32_t launch; /* its number, for a delivery */
     };
 } ww_heap_job;
 

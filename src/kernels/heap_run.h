@@ -16,10 +16,16 @@ WWI_FN ww_status ww_run_word(const ww_pe *pe, const ww_word *word) {
     } else if (word->op == WWI_TEST) {
         result =
             wwi_test(pe, WW_THREAD, own, word->dtype, word->comparison, word->operand) == WW_OK;
+    } else if (word->op == WWI_QUIET) {
+        status = wwi_quiet(pe, WW_THREAD, true);
     } else {
         wwi_access access = {word->op,     word->address, word->size,
                              word->atomic, word->operand, word->expected};
-        status = wwi_word(&result, pe, WW_THREAD, access, WWI_FINE);
+        status = wwi_word(word->result ? &result : NULL, pe, WW_THREAD, access, WWI_FINE);
+        if (status == WW_OK && !word->lingers && !word->result && (pe->flags & WWI_NETWORK) &&
+            wwi_is_far(wwi_word_route(pe, &access).path)) {
+            status = wwi_far_quiet(*pe, WW_THREAD, word->op);
+        }
     }
     if (word->result) {
         *word->result = result;
@@ -27,10 +33,33 @@ WWI_FN ww_status ww_run_word(const ww_pe *pe, const ww_word *word) {
     return status;
 }
 
-/* Part `index` of `count`. A move that signals has one part. */
-WWI_FN ww_status ww_run_move(const ww_pe *pe, ww_scope scope, const ww_move *move, unsigned index,
-                             unsigned count) {
-    if (move->signals) {
+/* Once the heap has failed, the proxy starts no copy. The caller gets its memory back when the last
+ * has ended. */
+WWI_FN ww_status ww_move_by_proxy(const ww_pe *pe, ww_scope scope, wwi_op op, ww_address remote,
+                                  char *local, ww_tile tile) {
+    wwi_facts facts = wwi_facts_of(pe, op, scope, NULL, 0, tile);
+    wwi_route route = wwi_choose_network(&facts, WWI_NO_OBSTACLE);
+    route.path = wwi_is_file(remote) ? WW_HEAP_FILE : route.path;
+    ww_status status =
+        wwi_noted_far_move(*pe, scope, op, route, remote, local, tile, true, WWI_PROXY_COPIES);
+    if (status == WW_OK && !wwi_is_file(remote)) {
+        wwi_converge(scope);
+        status = wwi_far_quiet(*pe, scope, op);
+    }
+    const wwi_state *state = wwi_state_of(pe);
+    if (status != WW_OK && wwi_rank(scope) == 0 && wwi_failure(pe) != WW_OK) {
+        wwi_order(true);
+        for (uint64_t end = wwi_clock_ns() + state->timeout_ns;
+             wwi_acquire(&state->health->copying, 8) && wwi_clock_ns() < end;) {
+            wwi_nap(1000);
+        }
+    }
+    return status;
+}
+
+WWI_FN ww_status ww_move_part(const ww_pe *pe, ww_scope scope, const ww_move *move, unsigned index,
+                              unsigned count) {
+    if (move->signals && !move->proxy_copies) {
         return wwi_put_signal(pe, scope, move->remote, move->local, move->tile.row_size,
                               move->signal);
     }
@@ -41,9 +70,31 @@ WWI_FN ww_status ww_run_move(const ww_pe *pe, ww_scope scope, const ww_move *mov
     wwi_narrow(&destination, &source, &tile, index, count);
     bool puts = move->op == WWI_PUT;
     ww_address address = wwi_at(pe, puts ? destination : source, wwi_peer_of(move->remote));
+    char *local = puts ? (char *)source : destination;
+    if (move->proxy_copies) {
+        WWI_TRY(wwi_is_empty(tile) ? WW_OK
+                                   : ww_move_by_proxy(pe, scope, move->op, address, local, tile));
+        return move->signals ? wwi_signal(pe, scope, move->signal) : WW_OK;
+    }
     return wwi_is_empty(tile) ? WW_OK
-                              : wwi_move(pe, scope, move->op, address,
-                                         puts ? (char *)source : destination, tile, true);
+                              : wwi_move(pe, scope, move->op, address, local, tile, !move->lingers);
+}
+
+/* Part `index` of `count`. A move that signals has one part. */
+WWI_FN ww_status ww_run_move(const ww_pe *pe, ww_scope scope, const ww_move *move, unsigned index,
+                             unsigned count) {
+    ww_status status = ww_move_part(pe, scope, move, index, count);
+    wwi_access signal = wwi_signal_access(move->signal);
+    if (status == WW_OK && !move->lingers && (pe->flags & WWI_NETWORK) &&
+        (move->signals ? wwi_is_far(wwi_word_route(pe, &signal).path)
+                       : wwi_is_on_network(pe, move->remote))) {
+        wwi_converge(scope);
+        status = wwi_far_quiet(*pe, scope, move->op);
+    }
+    if (status != WW_OK && move->failure) {
+        *move->failure = status;
+    }
+    return status;
 }
 
 /* Each part is a collective of its own, on a lane of its own. */

@@ -19,7 +19,8 @@ extern const unsigned char ww_heap_fatbin[];
     X(cuMemSetAccess)                                                                              \
     X(cuMemUnmap)                                                                                  \
     X(cuMemcpy2DAsync)                                                                             \
-    X(cuMemsetD8Async)
+    X(cuMemsetD8Async)                                                                             \
+    X(cuStreamCreateWithPriority)
 
 WW_CUDA_EXTRA_TABLE(FUNCTIONS)
 
@@ -34,7 +35,8 @@ static CUmemAllocationProp shareable(const ww_gpu_heap *self) {
 static ww_status load_kernels(ww_gpu_heap *self) {
     static const char *const names[] = {[WW_HEAP_WORD] = "ww_heap_word",
                                         [WW_HEAP_MOVE] = "ww_heap_move",
-                                        [WW_HEAP_COLLECT] = "ww_heap_collect"};
+                                        [WW_HEAP_COLLECT] = "ww_heap_collect",
+                                        [WW_HEAP_DELIVER] = "ww_heap_deliver"};
     CUresult result = ww_cuda.cuModuleLoadData((CUmodule *)&self->module, ww_heap_fatbin);
     for (size_t i = 0; i < WW_COUNT(names) && result == CUDA_SUCCESS; i++) {
         result =
@@ -145,6 +147,13 @@ bool ww_gpu_has_atomics_to(const ww_gpu_heap *self, const char *pci_address) {
     driver.cuDeviceGetP2PAttribute(&supported, CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED,
                                    self->device, other);
     return supported;
+}
+
+/* The driver raises the number to the most urgent that there is. */
+ww_status ww_gpu_stream_create_urgent(void **stream) {
+    return ww_cuda_check(
+        driver.cuStreamCreateWithPriority((CUstream *)stream, CU_STREAM_NON_BLOCKING, -100),
+        "create a stream");
 }
 
 ww_status ww_gpu_stream_copy(void *stream, void *destination, const void *source, ww_tile tile) {

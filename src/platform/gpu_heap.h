@@ -9,7 +9,8 @@
 typedef enum ww_heap_kernel {
     WW_HEAP_WORD,
     WW_HEAP_MOVE,
-    WW_HEAP_COLLECT
+    WW_HEAP_COLLECT,
+    WW_HEAP_DELIVER
 } ww_heap_kernel;
 
 /* Starts zeroed. */
@@ -18,7 +19,7 @@ typedef struct ww_gpu_heap {
     uint64_t granularity;       /* of the sizes and addresses below */
     unsigned more_handle_types; /* by which memory may be shared, beside file descriptors */
     void *module;
-    void *kernels[3];
+    void *kernels[WW_HEAP_DELIVER + 1];
 } ww_gpu_heap;
 
 ww_status ww_gpu_heap_open(ww_gpu_heap *self, const ww_gpu *gpu);
@@ -43,6 +44,8 @@ void ww_vmm_unmap(char *start, uint64_t size);
 /* Whether this GPU's atomics work on the memory of the GPU at a PCI address. */
 bool ww_gpu_has_atomics_to(const ww_gpu_heap *self, const char *pci_address);
 
+/* Its kernels start before the blocks that others still have to run. */
+ww_status ww_gpu_stream_create_urgent(void **stream);
 ww_status ww_gpu_stream_copy(void *stream, void *destination, const void *source, ww_tile tile);
 ww_status ww_gpu_stream_clear(void *stream, void *memory, uint64_t size);
 /* WW_PENDING while the stream has work. */

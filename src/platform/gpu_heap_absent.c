@@ -37,6 +37,9 @@ void ww_vmm_unmap(char *start, uint64_t size) {
 bool ww_gpu_has_atomics_to(const ww_gpu_heap *self, const char *pci_address) {
     return false;
 }
+ww_status ww_gpu_stream_create_urgent(void **stream) {
+    return WW_ERR_UNAVAILABLE;
+}
 ww_status ww_gpu_stream_copy(void *stream, void *destination, const void *source, ww_tile tile) {
     return WW_ERR_UNAVAILABLE;
 }

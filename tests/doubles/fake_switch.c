@@ -83,6 +83,11 @@ SUCCEEDS(cuMemHostGetDevicePointer, (CUdeviceptr *pdptr, void *p, unsigned Flags
 SUCCEEDS(cuMemcpyAsync, (CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream),
          memcpy((void *)dst, (void *)src, ByteCount))
 /* New memory is zero already. */
+CUresult cuStreamCreateWithPriority(CUstream *phStream, unsigned flags, int priority) {
+    (void)priority;
+    return cuStreamCreate(phStream, flags);
+}
+
 SUCCEEDS(cuMemsetD8Async, (CUdeviceptr dstDevice, unsigned char uc, size_t N, CUstream hStream),
          INSIST(uc == 0))
 SUCCEEDS(cuMemGetAllocationGranularity, (size_t *granularity, const CUmemAllocationProp *prop,

@@ -3,6 +3,7 @@
 #define WARPWAY_DETAIL_ACCESS_H
 
 #include <warpway/detail/collective.h>
+#include <warpway/detail/far.h>
 #include <warpway/detail/note.h>
 
 WWI_FN wwi_facts wwi_facts_of(const ww_pe *pe, wwi_op op, ww_scope scope, const void *local,
@@ -14,6 +15,7 @@ WWI_FN wwi_facts wwi_facts_of(const ww_pe *pe, wwi_op op, ww_scope scope, const 
     facts.address_bits = address_bits | (uintptr_t)local | wwi_pitch_bits(tile);
     facts.size = tile.row_size;
     facts.rows = tile.rows;
+    facts.local_is_own = wwi_is_own(pe, local);
     wwi_add_machine_facts(&facts, pe, local);
     return facts;
 }
@@ -42,15 +44,35 @@ WWI_FN void *wwi_pointer(const ww_pe *pe, ww_address address) {
     return good ? wwi_mapped(pe, address) : NULL;
 }
 
+WWI_FN wwi_route wwi_move_route(const ww_pe *pe, ww_scope scope, wwi_op op, ww_address remote,
+                                const char *local, ww_tile tile) {
+    wwi_route file = {true, WW_HEAP_FILE, WWI_NO_OBSTACLE, WWI_NO_OBSTACLE};
+    return wwi_is_file(remote)
+               ? file
+               : wwi_route_to(pe, wwi_peer_of(remote),
+                              wwi_facts_of(pe, op, scope, local, remote.offset, tile));
+}
+
+WWI_OUTLINED ww_status wwi_noted_far_move(ww_pe pe, ww_scope scope, wwi_op op, wwi_route route,
+                                          ww_address remote, char *local, ww_tile tile,
+                                          bool complete, unsigned flags) {
+    WWI_TRY(wwi_far_move(&pe, scope, op, route.path, remote, local, tile, complete, flags));
+    wwi_note(&pe, op, scope, route, wwi_is_file(remote) ? 0 : wwi_peer_of(remote),
+             tile.rows * tile.row_size);
+    return WW_OK;
+}
+
 /* A put or get whose arguments are good. The group has yet to converge afterwards. */
 WWI_FN ww_status wwi_move(const ww_pe *pe, ww_scope scope, wwi_op op, ww_address remote,
                           char *local, ww_tile tile, bool complete) {
     int peer = wwi_peer_of(remote);
     tile = wwi_joined(tile);
-    wwi_route route =
-        wwi_route_to(pe, peer, wwi_facts_of(pe, op, scope, local, remote.offset, tile));
+    wwi_route route = wwi_move_route(pe, scope, op, remote, local, tile);
     if (!route.found) {
         return wwi_refuse(pe, WWI_NO_PATH, op, peer);
+    }
+    if (wwi_is_far(route.path)) {
+        return wwi_noted_far_move(*pe, scope, op, route, remote, local, tile, complete, 0);
     }
     wwi_note(pe, op, scope, route, peer, tile.rows * tile.row_size);
     char *destination = op == WWI_PUT ? wwi_mapped(pe, remote) : local;
@@ -66,11 +88,10 @@ WWI_FN ww_status wwi_move(const ww_pe *pe, ww_scope scope, wwi_op op, ww_address
 #endif
 #if WWI_SM >= 90
     if (route.path == WW_HEAP_PEER_TMA) {
-        wwi_tma_copy(pe, scope, destination, source, tile, complete);
+        wwi_tma_copy(pe, scope, destination, source, tile, complete || op == WWI_GET);
         return WW_OK;
     }
 #endif
-    (void)complete;
     wwi_converge(scope);
     if (destination != source) {
         wwi_copy(scope, destination, source, tile);
@@ -99,20 +120,40 @@ WWI_FN ww_status wwi_put(const ww_pe *pe, ww_scope scope, ww_address destination
 }
 
 WWI_FN ww_status wwi_get(const ww_pe *pe, ww_scope scope, void *destination, ww_address source,
-                         ww_tile tile) {
-    return wwi_checked_move(*pe, scope, WWI_GET, source, (char *)destination, tile, true);
+                         ww_tile tile, bool blocking) {
+    return wwi_checked_move(*pe, scope, WWI_GET, source, (char *)destination, tile, blocking);
+}
+
+/* Completes the group's operations, with `far` those on the network too, and converges. */
+WWI_FN ww_status wwi_complete(const ww_pe *pe, ww_scope scope, wwi_op op, bool far) {
+    ww_status status = wwi_drain(pe, scope);
+    wwi_converge(scope);
+    if (!WWI_LIKELY(!(far && (pe->flags & WWI_NETWORK)))) {
+        ww_status on_network = wwi_far_quiet(*pe, scope, op);
+        return status == WW_OK ? on_network : status;
+    }
+    return status;
 }
 
 /* One fence serves the group: it covers what the barrier before it has ordered, and the barrier
  * after it holds the others back. */
-WWI_FN ww_status wwi_quiet(const ww_pe *pe, ww_scope scope, bool total) {
-    ww_status status = wwi_drain(pe, scope);
-    wwi_converge(scope);
+WWI_FN ww_status wwi_settle(const ww_pe *pe, ww_scope scope, bool total, bool far) {
+    ww_status status = wwi_complete(pe, scope, WWI_QUIET, far);
     if (wwi_rank(scope) == 0) {
         wwi_order(total);
     }
     wwi_converge(scope);
     return status;
+}
+
+WWI_FN ww_status wwi_quiet(const ww_pe *pe, ww_scope scope, bool total) {
+    return wwi_settle(pe, scope, total, true);
+}
+
+/* Whether a put to a good address may be left under way on the network. */
+WWI_FN bool wwi_is_on_network(const ww_pe *pe, ww_address address) {
+    return (pe->flags & WWI_NETWORK) && !wwi_is_file(address) &&
+           !wwi_state_of(pe)->peers[wwi_peer_of(address)].mapped;
 }
 
 #endif

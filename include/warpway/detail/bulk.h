@@ -146,7 +146,8 @@ WWI_FN ww_status wwi_distribute(const wwi_turn *turn, wwi_route route) {
     return wwi_multicast(turn, route, destination, job->source, job->tile, false, true);
 }
 
-/* For members that are not mapped: pieces are put into their slots, past the first packet. */
+/* For members that are not mapped, in one step if it is small: pieces are put into their slots,
+ * past the first packet. */
 WWI_FN ww_status wwi_reduce_by_puts(wwi_turn *turn) {
     const wwi_collective *job = turn->job;
     uint64_t most = turn->slot_size - WWI_PACKET;

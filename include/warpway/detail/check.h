@@ -114,7 +114,12 @@ WWI_PURE wwi_fault wwi_check_move(const ww_pe *pe, wwi_op op, ww_address remote,
     if (local_offset <= pe->size && !wwi_fits(pe, local_offset, op == WWI_PUT ? read : written)) {
         return WWI_OUTSIDE;
     }
-    wwi_fault fault = wwi_check_range(pe, remote, op == WWI_PUT ? written : read);
+    uint64_t extent = op == WWI_PUT ? written : read;
+    if (wwi_is_file(remote)) {
+        return extent < WWI_TOO_LARGE && remote.offset <= INT64_MAX - extent ? WWI_FINE
+                                                                             : WWI_OUTSIDE;
+    }
+    wwi_fault fault = wwi_check_range(pe, remote, extent);
     if (fault || wwi_peer_of(remote) != pe->number || local_offset >= pe->size) {
         return fault;
     }

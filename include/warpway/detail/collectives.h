@@ -2,7 +2,7 @@
 #ifndef WARPWAY_DETAIL_COLLECTIVES_H
 #define WARPWAY_DETAIL_COLLECTIVES_H
 
-#include <warpway/detail/bulk.h>
+#include <warpway/detail/far_reduce.h>
 #include <warpway/detail/wait.h>
 
 /* A hash of what the members must agree on. A pointer that only its owner uses is left out. */
@@ -49,7 +49,10 @@ WWI_FN ww_status wwi_take_turn(wwi_turn *turn) {
         }
         return status;
     }
-    if (!empty && wwi_reduces(job->op) && !turn->head.all_mapped && !route.found) {
+    bool unmapped = !turn->head.all_mapped && !route.found;
+    bool by_network = unmapped && (turn->pe->flags & WWI_NETWORK);
+    bool fits_slot = job->tile.rows == 1 && job->tile.row_size <= turn->slot_size - WWI_PACKET;
+    if (!empty && wwi_reduces(job->op) && unmapped && (fits_slot || !by_network)) {
         turn->signature = ~turn->signature;
         return wwi_reduce_by_puts(turn);
     }
@@ -57,13 +60,16 @@ WWI_FN ww_status wwi_take_turn(wwi_turn *turn) {
     turn->signature ^= 0x55500000;
     WWI_TRY(wwi_meet(turn));
     if (empty) {
-        route.path = route.found || turn->head.all_mapped || !(turn->pe->flags & WWI_CFT)
-                         ? route.path
-                         : WW_HEAP_CFT;
+        wwi_facts facts = wwi_facts_of(turn->pe, WWI_SIGNAL, WW_THREAD, NULL, 0, wwi_row(8));
+        route.path = unmapped && (turn->pe->flags & WWI_CFT) ? WW_HEAP_CFT
+                     : by_network ? wwi_choose_network(&facts, WWI_IS_OFF).path
+                                  : route.path;
         wwi_note(turn->pe, job->op, turn->scope, route, -1, 0);
         return WW_OK;
     }
-    WWI_TRY(wwi_reduces(job->op) ? wwi_reduce_directly(turn, route) : wwi_distribute(turn, route));
+    WWI_TRY(!wwi_reduces(job->op) ? wwi_distribute(turn, route)
+            : by_network          ? wwi_reduce_by_gets(*turn->pe, turn->scope, *job, turn->head)
+                                  : wwi_reduce_directly(turn, route));
     return wwi_meet(turn);
 }
 

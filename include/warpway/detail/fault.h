@@ -2,7 +2,7 @@
 #ifndef WARPWAY_DETAIL_FAULT_H
 #define WARPWAY_DETAIL_FAULT_H
 
-#include <warpway/detail/layout.h>
+#include <warpway/detail/delivery.h>
 
 /* Keeps the first word, and returns the one that stands. Pinned memory has no atomics, so of two
  * at once either may stay. */
@@ -47,7 +47,8 @@ typedef struct wwi_patience {
     uint64_t looked; /* what `waited` was when the health was last read */
 } wwi_patience;
 
-WWI_OUTLINED uint64_t wwi_look(const wwi_state *state, uint64_t waited, int peer, uint64_t about) {
+WWI_OUTLINED uint64_t wwi_look(wwi_state *state, uint64_t waited, int peer, uint64_t about) {
+    wwi_deliver_if_overdue(&state->delivery);
     /* A peer that fails says so before it leaves. */
     bool left = peer >= 0 && wwi_acquire(&state->health->left[peer], 1);
     uint64_t failure = wwi_acquire(&state->health->failure, 8);

@@ -156,8 +156,7 @@ WWI_FN ww_status wwi_hear(const wwi_turn *turn, wwi_patience *patience, int rank
 
 /* One step, after which every member sees what any member's group did before it. */
 WWI_FN ww_status wwi_meet(wwi_turn *turn) {
-    ww_status status = wwi_drain(turn->pe, turn->scope);
-    wwi_converge(turn->scope);
+    ww_status status = wwi_complete(turn->pe, turn->scope, turn->job->op, true);
     turn->step++;
     uint64_t word = (uint64_t)wwi_tag(turn, 0) << 32 | turn->signature;
     status = status == WW_OK ? wwi_tell_all(turn, word) : status;

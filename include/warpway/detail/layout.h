@@ -2,7 +2,8 @@
  * wwi_, is private. The .h files compile as C for host heaps and as CUDA for GPU heaps, so that
  * both run the same protocols; they rest on machine.cuh or on its twin for the host.
  *
- * Each PE's memory is the user's heap, then a wwi_state, then one area for each team. */
+ * Each PE's memory is the user's heap, then a wwi_state, then one area for each team, and in a job
+ * with a network the scratch areas of its reductions. */
 #ifndef WARPWAY_DETAIL_LAYOUT_H
 #define WARPWAY_DETAIL_LAYOUT_H
 
@@ -151,6 +152,7 @@ typedef struct wwi_health {
     uint64_t failure;
     uint64_t refusal;
     uint64_t result;   /* of a blocking call */
+    uint64_t copying;  /* the proxy's threads that are at a caller's host memory */
     uint64_t syndrome; /* of the error completion behind a WWI_NETWORK_ERROR that mlx5 met */
     uint8_t left[WW_MAX_PES];
     uint64_t log_read;
@@ -179,14 +181,44 @@ typedef struct wwi_peer {
     uint32_t logical_endpoint; /* or WWI_NO_ENDPOINT */
 } wwi_peer;
 
+/* The issuers' end of a ring; see ring.h. */
+typedef struct wwi_ring {
+    uint64_t ticket;
+    uint64_t padding[7];
+    uint64_t retired; /* as last read from the ring's memory */
+    uint64_t more_padding[7];
+    struct wwi_ring_memory *memory;
+    char *staging;
+    uint32_t units;       /* of staging; a power of two */
+    uint32_t most_staged; /* bytes in one request */
+    uint64_t last_padding[13];
+} wwi_ring;
+
+/* See delivery.h. */
+typedef struct wwi_delivery {
+    struct wwi_errands *errands; /* NULL where there are none to run */
+    char *base;
+    uint32_t lock;
+    uint32_t next;
+} wwi_delivery;
+
+#define WWI_FILE_RINGS 16
+#define WWI_SCRATCH_AREAS 16
+#define WWI_SCRATCH_SIZE (1U << 20)
+
 typedef struct wwi_state {
     wwi_shard shards[WWI_COUNTER_SHARDS];
+    wwi_ring network;
+    wwi_ring files[WWI_FILE_RINGS];
     uint64_t log_cursor;
     wwi_health *health;
     uint64_t timeout_ns;
     uint64_t failed; /* 1 once this PE has met the failure; quicker to read than the health */
     struct wwi_mlx5 *mlx5;
+    uint32_t file_rings;
+    wwi_delivery delivery;
     wwi_peer peers[WW_MAX_PES];
+    uint32_t scratch_taken[WWI_SCRATCH_AREAS];
 } wwi_state;
 
 /* How a team can be reached. Every member has the same `all_mapped`. */
@@ -227,6 +259,20 @@ WWI_PURE wwi_state *wwi_state_of(const ww_pe *pe) {
 
 WWI_PURE wwi_team *wwi_team_of(const ww_pe *pe, ww_team team) {
     return (wwi_team *)(pe->base + pe->size + WWI_STATE_ROOM) + team;
+}
+
+WWI_PURE char *wwi_scratch_of(const ww_pe *pe) {
+    return (char *)wwi_team_of(pe, (ww_team)(pe->flags >> WWI_TEAMS_SHIFT));
+}
+
+/* Whether a local address is in this PE's memory. */
+WWI_PURE bool wwi_is_own(const ww_pe *pe, const void *local) {
+    return (uintptr_t)local - (uintptr_t)pe->base < pe->stride;
+}
+
+/* A PE's number that is a little below 0 does not make one. */
+WWI_PURE bool wwi_is_file(ww_address address) {
+    return address.endpoint - 1 < WW_PE_ENDPOINT(0) / 2;
 }
 
 WWI_PURE ww_address wwi_at(const ww_pe *pe, const void *symmetric, int peer) {

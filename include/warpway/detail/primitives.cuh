@@ -94,6 +94,24 @@ WWI_FN void wwi_rest(uint64_t waited_ns) {
     }
 }
 
+WWI_FN void wwi_nap(uint32_t ns) {
+    if (ns) {
+        __nanosleep(ns);
+    }
+}
+
+/* A kernel cannot wake a thread, so the proxy of a GPU heap never sleeps for long. */
+WWI_FN void wwi_wake(const uint64_t *, const uint64_t *) {
+}
+
+/* Tells groups apart, to spread them. A warp's threads get the same. */
+WWI_FN unsigned wwi_group_number(ww_scope scope) {
+    unsigned block = blockIdx.x + (gridDim.x * (blockIdx.y + (gridDim.y * blockIdx.z)));
+    return scope == WW_BLOCK
+               ? block
+               : (block * ((wwi_width(WW_BLOCK) + 31) / 32)) + (wwi_thread_in_block() / 32);
+}
+
 #define WWI_BY_SIZE(size, ACCESS)                                                                  \
     if (size == 8) {                                                                               \
         ACCESS("u64");                                                                             \
@@ -123,11 +141,14 @@ WWI_FN uint64_t wwi_acquire(const void *word, unsigned size) {
     return value;
 }
 
-/* A loop of peeks and then one wwi_acquire_peeked is an acquire, with less to do in the loop. */
+/* A loop of peeks and then one wwi_acquire_peeked is an acquire, with less to do in the loop. So
+ * are relaxed loads and then wwi_acquire_loaded. */
 #if WWI_SM >= 90 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
 #define wwi_peek wwi_load
 #define wwi_acquire_peeked() asm volatile("fence.acquire.sys;" ::: "memory")
+#define wwi_acquire_loaded wwi_acquire_peeked
 #else
+#define wwi_acquire_loaded() wwi_order(false)
 #define wwi_peek wwi_acquire
 #define wwi_acquire_peeked() ((void)0)
 #endif
@@ -203,6 +224,30 @@ WWI_FN uint64_t wwi_update(void *word, unsigned size, ww_atomic_op op, uint64_t 
                            uint64_t expected, bool fetch) {
     return size == 8 ? wwi_update64(word, op, operand, expected, fetch)
                      : wwi_update32(word, op, (uint32_t)operand, (uint32_t)expected, fetch);
+}
+
+/* A fetching add. The threads of a warp that come together with one counter make one addition. */
+WWI_FN uint64_t wwi_add_for_warp(uint64_t *counter, uint64_t amount) {
+    unsigned together = __activemask();
+    unsigned lane = wwi_thread_in_block() % 32;
+    if (together == 1U << lane) {
+        return atomicAdd((unsigned long long *)counter, amount);
+    }
+    together = __match_any_sync(together, (uintptr_t)counter);
+    uint64_t before = __popc(together & ((1U << lane) - 1)) * amount;
+    uint64_t total = __popc(together) * amount;
+    int alike = 0;
+    __match_all_sync(together, amount, &alike);
+    if (!alike) {
+        before = total = 0;
+        for (unsigned rest = together; rest; rest &= rest - 1) {
+            before = (unsigned)__ffs((int)rest) - 1 == lane ? total : before;
+            total += __shfl_sync(together, amount, __ffs((int)rest) - 1);
+        }
+    }
+    int leader = __ffs((int)together) - 1;
+    uint64_t first = (int)lane == leader ? atomicAdd((unsigned long long *)counter, total) : 0;
+    return __shfl_sync(together, first, leader) + before;
 }
 
 /* Each SM counts in a shard. Seeing that the address is a warp's own, the compiler makes one

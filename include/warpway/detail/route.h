@@ -23,7 +23,8 @@ typedef struct wwi_facts {
     ww_atomic_op atomic;
     ww_dtype dtype;
     ww_reduce_op reduction;
-    bool whole_warp; /* the group starts with a warp of 32 threads */
+    bool whole_warp;   /* the group starts with a warp of 32 threads */
+    bool local_is_own; /* the local operand is in this PE's heap */
 } wwi_facts;
 
 typedef enum wwi_obstacle {
@@ -42,7 +43,8 @@ typedef enum wwi_obstacle {
     WWI_TOO_SMALL,
     WWI_NO_SUCH_FORM,
     WWI_MAPPED_WINS,
-    WWI_PART_OF_A_WARP
+    WWI_PART_OF_A_WARP,
+    WWI_NOT_IN_HEAP
 } wwi_obstacle;
 
 #define WWI_CFT_LEAST_STAGING 512
@@ -198,12 +200,46 @@ typedef struct wwi_route {
     bool found;
     ww_heap_path path;
     wwi_obstacle no_cft;
-    wwi_obstacle no_faster; /* why not TMA; in a collective, why not NVLS */
+    wwi_obstacle no_faster; /* why not TMA; in a collective, NVLS; on a network, RDMA or mlx5 */
 } wwi_route;
+
+/* A NIC's atomics are not atomic with a processor's. So where RDMA does any of a size, it does all,
+ * even those on a PE's own heap. */
+WWI_PURE bool wwi_needs_nic(uint32_t flags, wwi_op op, uint64_t size) {
+    return (flags & WWI_RDMA) && op == WWI_ATOMIC && size == 8;
+}
+
+WWI_PURE wwi_route wwi_choose_network(const wwi_facts *facts, wwi_obstacle no_cft) {
+    wwi_route route = {true, WW_HEAP_VERBS_STAGED, no_cft, WWI_NO_OBSTACLE};
+    if (!(facts->flags & WWI_VERBS)) {
+        route.path = WW_HEAP_UCX;
+    } else if (!(facts->flags & WWI_RDMA)) {
+        route.no_faster = WWI_IS_OFF;
+    } else if ((facts->op == WWI_PUT || facts->op == WWI_GET) && !facts->local_is_own) {
+        route.no_faster = WWI_NOT_IN_HEAP;
+    } else if (facts->op == WWI_ATOMIC && facts->size != 8) {
+        route.no_faster = WWI_NO_SUCH_FORM;
+    } else if (facts->op == WWI_ATOMIC && facts->atomic != WW_ATOMIC_ADD &&
+               facts->atomic != WW_ATOMIC_COMPARE_SWAP) {
+        route.path = WW_HEAP_VERBS;
+        route.no_faster = WWI_NO_SUCH_FORM;
+    } else {
+        route.path = facts->flags & WWI_MLX5 ? WW_HEAP_MLX5 : WW_HEAP_VERBS;
+    }
+    return route;
+}
+
+WWI_PURE bool wwi_is_far(ww_heap_path path) {
+    return path >= WW_HEAP_VERBS;
+}
 
 /* To one peer. */
 WWI_PURE wwi_route wwi_choose(const wwi_facts *facts) {
     wwi_route route = {true, WW_HEAP_CFT, wwi_cft_obstacle(facts), wwi_tma_obstacle(facts)};
+    bool needs_nic = wwi_needs_nic(facts->flags, facts->op, facts->size);
+    if ((facts->flags & WWI_NETWORK) && (needs_nic || (route.no_cft && !facts->mapped))) {
+        return wwi_choose_network(facts, route.no_cft);
+    }
     if (route.no_cft) {
         route.found = facts->mapped;
         route.path = route.no_faster ? WW_HEAP_PEER : WW_HEAP_PEER_TMA;

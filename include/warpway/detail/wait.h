@@ -88,7 +88,9 @@ WWI_FN ww_status wwi_test(const ww_pe *pe, ww_scope scope, const void *word, ww_
     wwi_outcome outcome = {WW_OK, 0};
     if (wwi_rank(scope) == 0 &&
         !wwi_holds(wwi_acquire(word, wwi_dtype_size(dtype)), dtype, comparison, value)) {
-        ww_status failure = wwi_clock_ns() & 0xFF000 ? WW_OK : wwi_failure(pe);
+        ww_status failure = wwi_clock_ns() & 0xFF000
+                                ? WW_OK
+                                : wwi_fault_status(wwi_look(wwi_state_of(pe), 0, WW_ANY_PE, 0));
         outcome.status = failure == WW_OK ? WW_PENDING : failure;
     }
     wwi_cft_acquire(pe);

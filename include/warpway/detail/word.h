@@ -24,9 +24,10 @@ WWI_PURE wwi_access wwi_signal_access(ww_signal signal) {
 }
 
 WWI_FN wwi_route wwi_word_route(const ww_pe *pe, const wwi_access *access) {
-    return wwi_route_to(pe, wwi_peer_of(access->address),
-                        wwi_facts_of(pe, wwi_form_of(access), WW_THREAD, NULL,
-                                     access->address.offset, wwi_row(access->size)));
+    wwi_facts facts = wwi_facts_of(pe, wwi_form_of(access), WW_THREAD, NULL, access->address.offset,
+                                   wwi_row(access->size));
+    facts.atomic = access->atomic;
+    return wwi_route_to(pe, wwi_peer_of(access->address), facts);
 }
 
 WWI_FN uint64_t wwi_touch_mapped(const ww_pe *pe, const wwi_access *access, bool fetch) {
@@ -57,16 +58,22 @@ WWI_FN ww_status wwi_touch(uint64_t *old, const ww_pe *pe, wwi_route route,
                                    access->size);
     }
 #endif
-    (void)route;
+    if (wwi_is_far(route.path)) {
+        wwi_op form = wwi_form_of(access);
+        wwi_request request = {form == WWI_SIGNAL ? WWI_PUT_VALUE : form,
+                               0,
+                               access->size,
+                               access->atomic,
+                               access->address,
+                               access->operand,
+                               access->expected};
+        wwi_outcome outcome = wwi_far_word(*pe, request, route.path == WW_HEAP_MLX5, fetch);
+        *old = outcome.bits;
+        return outcome.status;
+    }
     *old = wwi_touch_mapped(pe, access, fetch);
     return WW_OK;
 }
-
-/* What a thread has learnt from a word. */
-typedef struct wwi_outcome {
-    ww_status status;
-    uint64_t bits;
-} wwi_outcome;
 
 WWI_PURE bool wwi_is_plain(const ww_pe *pe, wwi_fault fault) {
     uint32_t deciding = WWI_ALL_MAPPED | (WWI_HAS_CFT ? WWI_PREFER_HANDLES : 0);
@@ -158,7 +165,7 @@ WWI_FN ww_status wwi_put_signal(const ww_pe *pe, ww_scope scope, ww_address dest
         return wwi_refuse(pe, fault ? fault : WWI_NO_PATH, WWI_SIGNAL, wwi_peer_of(signal.address));
     }
     WWI_TRY(wwi_put(pe, scope, destination, source, wwi_row(size), false));
-    WWI_TRY(wwi_quiet(pe, scope, false));
+    WWI_TRY(wwi_settle(pe, scope, false, wwi_is_on_network(pe, destination)));
     return wwi_word(NULL, pe, scope, access, WWI_FINE);
 }
 

@@ -1,0 +1,155 @@
+/* The issuer's end of a ring. Each function is called by one thread of a group. */
+#ifndef WARPWAY_DETAIL_QUEUE_H
+#define WARPWAY_DETAIL_QUEUE_H
+
+#include <warpway/detail/fault.h>
+#include <warpway/detail/ring.h>
+
+/* What a thread has learnt from a word. */
+typedef struct wwi_outcome {
+    ww_status status;
+    uint64_t bits;
+} wwi_outcome;
+
+/* Starts zeroed. */
+typedef struct wwi_vigil {
+    wwi_patience patience;
+    uint32_t retired;
+    uint32_t polls;
+} wwi_vigil;
+
+/* Between two polls. The deadline starts over whenever the ring moves. */
+WWI_FN ww_status wwi_watch(const ww_pe *pe, const wwi_ring *ring, wwi_vigil *vigil, wwi_op op,
+                           uint32_t nap_ns) {
+    wwi_nap(nap_ns);
+    if (++vigil->polls % 64 != 0) {
+        return WW_OK;
+    }
+    uint32_t retired = (uint32_t)wwi_load(&ring->memory->retired, 8);
+    if (retired != vigil->retired) {
+        vigil->retired = retired;
+        vigil->patience.waited -= vigil->patience.looked;
+        vigil->patience.looked = 0;
+    }
+    uint64_t doom = wwi_idle(pe, &vigil->patience, op, WW_ANY_PE);
+    if (doom == wwi_fault_word(WWI_TIMED_OUT, op, pe->number, WW_ANY_PE)) {
+        int peer = (int)wwi_load(&ring->memory->awaited, 8);
+        doom = wwi_fault_word(peer < 0 ? WWI_PROXY_STALLED : WWI_TIMED_OUT, op, pe->number, peer);
+    }
+    return doom ? wwi_fail_with(pe, doom) : WW_OK;
+}
+
+/* The slots or units that have yet to retire before everything below `end` fits; 0 if it does. */
+WWI_FN uint32_t wwi_shortfall(uint64_t end, uint64_t retired, uint32_t slots, uint32_t units) {
+    int32_t of_slots = (int32_t)((uint32_t)end - (uint32_t)retired - slots);
+    int32_t of_units = (int32_t)((uint32_t)(end >> 32) - (uint32_t)(retired >> 32) - units);
+    int32_t most = of_slots > of_units ? of_slots : of_units;
+    return most > 0 ? (uint32_t)most : 0;
+}
+
+/* A slow thread may put back an older value, which costs another look and nothing else. */
+WWI_FN uint64_t wwi_refresh(wwi_ring *ring) {
+    uint64_t retired = wwi_load(&ring->memory->retired, 8);
+    wwi_store(&ring->retired, 8, retired);
+    return retired;
+}
+
+/* Those far back in line sleep, and leave the bus to those in front. */
+WWI_OUTLINED ww_status wwi_await_retired(ww_pe pe, wwi_ring *ring, uint64_t end, bool wholly,
+                                         wwi_op op) {
+    uint32_t slots = wholly ? 0 : WWI_RING_SLOTS;
+    wwi_vigil vigil = WWI_ZERO;
+    for (;;) {
+        uint32_t lacking = wwi_shortfall(end, wwi_load(&ring->retired, 8), slots, ring->units);
+        if (lacking && (lacking <= 4096 || vigil.polls % 64 == 63)) {
+            lacking = wwi_shortfall(end, wwi_refresh(ring), slots, ring->units);
+        }
+        if (!lacking) {
+            wwi_acquire_loaded();
+            return WW_OK;
+        }
+        WWI_TRY(wwi_watch(&pe, ring, &vigil, op, 8 * (uint32_t)wwi_least(lacking, 4096)));
+    }
+}
+
+/* Waits for room, so the caller must hold no reply that it has not taken. */
+WWI_FN ww_status wwi_reserve(uint64_t *ticket, const ww_pe *pe, wwi_ring *ring,
+                             const wwi_request *request) {
+    uint64_t claim = wwi_claim_of(request);
+    uint64_t retired = wwi_load(&ring->retired, 8);
+    *ticket = wwi_add_for_warp(&ring->ticket, claim);
+    return WWI_LIKELY(!wwi_shortfall(*ticket + claim, retired, WWI_RING_SLOTS, ring->units))
+               ? WW_OK
+               : wwi_await_retired(*pe, ring, *ticket + claim, false, request->op);
+}
+
+/* Only if there is room now. */
+WWI_FN bool wwi_try_reserve(uint64_t *ticket, wwi_ring *ring, const wwi_request *request) {
+    uint64_t retired = wwi_refresh(ring);
+    *ticket = wwi_load(&ring->ticket, 8);
+    uint64_t end = *ticket + wwi_claim_of(request);
+    return !wwi_shortfall(end, retired, WWI_RING_SLOTS, ring->units) &&
+           wwi_update(&ring->ticket, 8, WW_ATOMIC_COMPARE_SWAP, end, *ticket, true) == *ticket;
+}
+
+WWI_FN void wwi_publish(const wwi_ring *ring, uint64_t ticket, const wwi_request *request) {
+    wwi_ring_memory *memory = ring->memory;
+    uint64_t words[4];
+    wwi_encode(words, request, wwi_lap_of(ticket));
+    wwi_store_pair(memory->backs[wwi_slot_of(ticket)], words[2], words[3]);
+    wwi_store_pair(memory->fronts[wwi_slot_of(ticket)], words[0], words[1]);
+    wwi_wake(&memory->asleep, &memory->bell);
+}
+
+WWI_FN ww_status wwi_post(uint64_t *ticket, const ww_pe *pe, wwi_ring *ring,
+                          const wwi_request *request) {
+    WWI_TRY(wwi_reserve(ticket, pe, ring, request));
+    wwi_publish(ring, *ticket, request);
+    return WW_OK;
+}
+
+/* An acquire. Follow it with wwi_release. */
+WWI_FN wwi_outcome wwi_await_reply(const ww_pe *pe, const wwi_ring *ring, uint64_t ticket,
+                                   wwi_op op) {
+    const uint64_t *reply = ring->memory->replies[wwi_slot_of(ticket)];
+    wwi_vigil vigil = WWI_ZERO;
+    wwi_outcome outcome = {WW_OK, 0};
+    while (outcome.status == WW_OK) {
+        uint64_t low = 0;
+        uint64_t high = 0;
+        wwi_load_pair(&low, &high, reply);
+        if (low & high & WWI_TOP_BIT) {
+            wwi_acquire_loaded();
+            outcome.status = (ww_status)(low >> 32 & 0xFF);
+            outcome.bits = high << 32 | (uint32_t)low;
+            break;
+        }
+        uint32_t nap_ns = vigil.polls < 4 ? 0 : 256 * (uint32_t)wwi_least(vigil.polls, 32);
+        outcome.status = wwi_watch(pe, ring, &vigil, op, nap_ns);
+    }
+    return outcome;
+}
+
+/* The group has converged since it stored what it read from staging, so those reads are over. */
+WWI_FN void wwi_release(const wwi_ring *ring, uint64_t ticket) {
+    wwi_store(&ring->memory->taken[wwi_slot_of(ticket)], 4, 1);
+}
+
+/* One request and its reply. */
+WWI_FN wwi_outcome wwi_ask(const ww_pe *pe, wwi_ring *ring, wwi_request request) {
+    uint64_t ticket = 0;
+    request.flags |= WWI_REPLIED;
+    wwi_outcome outcome = {wwi_post(&ticket, pe, ring, &request), 0};
+    if (outcome.status == WW_OK) {
+        outcome = wwi_await_reply(pe, ring, ticket, request.op);
+        wwi_release(ring, ticket);
+    }
+    return outcome;
+}
+
+/* Until all that anyone has posted so far is complete. */
+WWI_FN ww_status wwi_flush(const ww_pe *pe, wwi_ring *ring, wwi_op op) {
+    return wwi_await_retired(*pe, ring, wwi_load(&ring->ticket, 8), true, op);
+}
+
+#endif

@@ -1,0 +1,19 @@
+/* What joins the nodes of a job. All of these are called between ww_context_enter and
+ * ww_context_leave. */
+#ifndef WW_HEAP_NODES_H
+#define WW_HEAP_NODES_H
+
+#include "heap/heap.h"
+
+bool ww_heap_spans_nodes(const ww_heap *heap);
+
+/* Collective, once the heap's memory is made. A job that cft joins may go on without a network. */
+ww_status ww_heap_network_start(ww_heap *heap, ww_bootstrap *job);
+
+/* The steps that a pair shares with that. `obstacle` is why RDMA does not reach every heap, or
+ * NULL.
+ */
+ww_status ww_heap_network_open(uint64_t *secret, ww_heap *heap, bool one_machine, bool is_pair);
+void ww_heap_network_describe(ww_heap *heap, const char *obstacle);
+
+#endif
