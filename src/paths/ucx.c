@@ -41,6 +41,7 @@ typedef struct flight {
     struct ucx_peer *peer; /* NULL on the way in */
     const char *payload;   /* NULL for a bundle */
     uint64_t size;
+    ucp_mem_h handle;
     unsigned cookie_count;
     void *cookies[BUNDLE_COOKIES]; /* on the way in, the token */
     char bytes[];                  /* the bundle, or the header */
@@ -64,6 +65,7 @@ typedef struct ucx_wire {
     flight **queue_end;
     flight *flying;
     unsigned errands; /* flushes and closes that UCX has not finished */
+    bool uncached;
     bool newly_broken;
     bool closing; /* so handlers are no longer called */
     int count;
@@ -79,7 +81,7 @@ static void break_peer(ucx_peer *peer, ucs_status_t status) {
     wire->newly_broken = true;
     if (!wire->closing) {
         char reason[WW_REASON_SIZE];
-        snprintf(reason, sizeof reason, "UCX says: %s", ww_ucx_explain(status));
+        snprintf(reason, sizeof reason, "UCX has lost the connection (%s)", ww_ucx_explain(status));
         bool lost = status != UCS_ERR_NO_MEMORY && status != UCS_ERR_INVALID_PARAM;
         wire->handlers.broken(wire->handlers.user, (int)(peer - wire->peers), lost, reason);
     }
@@ -98,6 +100,7 @@ static flight *new_flight(ucx_wire *wire, ucx_peer *peer, size_t bytes) {
         made->peer = peer;
         made->payload = NULL;
         made->size = 0;
+        made->handle = NULL;
         made->cookie_count = 0;
     }
     return made;
@@ -111,6 +114,13 @@ static void take_off(flight *leaving) {
         wire->flying->link = &leaving->next;
     }
     wire->flying = leaving;
+}
+
+static void free_flight(flight *done) {
+    if (done->handle) {
+        ww_ucx.ucp_mem_unmap(done->wire->context, done->handle);
+    }
+    free(done);
 }
 
 static void land(flight *done, ucs_status_t status) {
@@ -129,7 +139,7 @@ static void land(flight *done, ucs_status_t status) {
             wire->handlers.arrived(wire->handlers.user, done->cookies[i], status == UCS_OK);
         }
     }
-    free(done);
+    free_flight(done);
 }
 
 static void on_sent(void *request, ucs_status_t status, void *sent) {
@@ -142,13 +152,28 @@ static void on_received(void *request, ucs_status_t status, size_t size, void *r
     on_sent(request, status, received);
 }
 
-/* Naming the kind of memory spares a look-up that installs hooks. */
-static ucp_request_param_t describe(flight *moving) {
-    return (ucp_request_param_t){.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
-                                                 UCP_OP_ATTR_FIELD_USER_DATA |
-                                                 UCP_OP_ATTR_FIELD_MEMORY_TYPE,
-                                 .user_data = moving,
-                                 .memory_type = UCS_MEMORY_TYPE_HOST};
+/* Naming the kind of memory spares a look-up that installs hooks. When a rendezvous fails, UCX 1.16
+ * and later use the registration cache even if there is none, and crash, unless the memory's handle
+ * is the caller's. Over TCP a handle registers nothing. */
+static ucs_status_t describe(ucp_request_param_t *request, flight *moving, const char *memory,
+                             uint64_t size) {
+    request->op_attr_mask |=
+        UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+    request->user_data = moving;
+    request->memory_type = UCS_MEMORY_TYPE_HOST;
+    if (!memory || !size || !moving->wire->uncached) {
+        return UCS_OK;
+    }
+    ucp_mem_map_params_t wanted = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+                                                 UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                                                 UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
+                                   .address = (void *)memory,
+                                   .length = size,
+                                   .memory_type = UCS_MEMORY_TYPE_HOST};
+    ucs_status_t status = ww_ucx.ucp_mem_map(moving->wire->context, &wanted, &request->memh);
+    request->op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+    moving->handle = status == UCS_OK ? request->memh : NULL;
+    return status;
 }
 
 static ucs_status_ptr_t post(flight *leaving) {
@@ -157,8 +182,11 @@ static ucs_status_ptr_t post(flight *leaving) {
         return UCS_STATUS_PTR(UCS_ERR_CANCELED);
     }
     peer->used = true;
-    ucp_request_param_t request = describe(leaving);
-    request.cb.send = on_sent;
+    ucp_request_param_t request = {.cb.send = on_sent};
+    ucs_status_t status = describe(&request, leaving, leaving->payload, leaving->size);
+    if (status != UCS_OK) {
+        return UCS_STATUS_PTR(status);
+    }
     if (leaving->payload) {
         return ww_ucx.ucp_am_send_nbx(peer->endpoint, SINGLE_ID, leaving->bytes, WW_WIRE_HEADER,
                                       leaving->payload, leaving->size, &request);
@@ -293,8 +321,12 @@ static ucs_status_t accept_rendezvous(ucx_wire *wire, const entry *message, void
     }
     coming->cookie_count = 1;
     take_off(coming);
-    ucp_request_param_t request = describe(coming);
-    request.cb.recv_am = on_received;
+    ucp_request_param_t request = {.cb.recv_am = on_received};
+    ucs_status_t status = describe(&request, coming, place, message->size);
+    if (status != UCS_OK) {
+        land(coming, status);
+        return status;
+    }
     ucs_status_ptr_t posted =
         ww_ucx.ucp_am_recv_data_nbx(wire->worker, offer, place, message->size, &request);
     if (!UCS_PTR_IS_PTR(posted)) {
@@ -445,14 +477,14 @@ static void close_wire(ww_wire *base) {
         disconnect(wire);
         ww_ucx.ucp_worker_destroy(wire->worker);
     }
+    for (flight *left = wire->flying, *next; left; left = next) {
+        next = left->next;
+        free_flight(left);
+    }
     if (wire->context) {
         ww_ucx.ucp_cleanup(wire->context);
     }
     ww_ucx_leave();
-    for (flight *left = wire->flying, *next; left; left = next) {
-        next = left->next;
-        free(left);
-    }
     free(wire);
 }
 
@@ -513,6 +545,7 @@ static ww_status open_wire(ww_wire **opened, const ww_wire_options *options) {
     wire->handlers = options->handlers;
     wire->queue_end = &wire->queued;
     wire->count = options->count;
+    wire->uncached = ww_ucx_is_uncached(options->one_machine);
     for (int i = 0; i < wire->count; i++) {
         wire->peers[i].wire = wire;
     }

@@ -158,16 +158,24 @@ static void prefer_for_tcp(ucp_config_t *config, const char *name, const char *v
     }
 }
 
+static bool is_on_loopback(bool one_machine) {
+    return one_machine && !user_sets("", "NET_DEVICES");
+}
+
+/* The cache patches mmap and munmap for the whole process, and only RDMA gains by it. */
+bool ww_ucx_is_uncached(bool one_machine) {
+    return (is_on_loopback(one_machine) && !user_sets("", "TLS")) ||
+           access("/dev/infiniband", F_OK) != 0;
+}
+
 static void configure(ucp_config_t *config, bool one_machine) {
-    bool loopback = one_machine && !user_sets("", "NET_DEVICES");
+    bool loopback = is_on_loopback(one_machine);
     if (loopback) {
         prefer(config, "NET_DEVICES", "lo");
     }
     /* Shared memory is the `peer` path's job, and the GPU transports would call CUDA. */
     prefer(config, "TLS", loopback ? "tcp" : "^sm,cuda,rocm");
-    if ((loopback && !user_sets("", "TLS")) || access("/dev/infiniband", F_OK) != 0) {
-        /* This cache patches mmap and munmap for the whole process. TCP has no use for it, but over
-         * RDMA UCX relies on it to withdraw memory from a peer that has failed. */
+    if (ww_ucx_is_uncached(one_machine)) {
         prefer(config, "RCACHE_ENABLE", "n");
         /* Without rendezvous, a message of several segments would be copied twice on arrival. */
         prefer(config, "RNDV_THRESH", "259K");

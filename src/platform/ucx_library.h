@@ -16,6 +16,8 @@
     X(ucp_config_release)                                                                          \
     X(ucp_init_version)                                                                            \
     X(ucp_cleanup)                                                                                 \
+    X(ucp_mem_map)                                                                                 \
+    X(ucp_mem_unmap)                                                                               \
     X(ucp_worker_create)                                                                           \
     X(ucp_worker_destroy)                                                                          \
     X(ucp_worker_query)                                                                            \
@@ -49,6 +51,9 @@ void ww_ucx_leave(void);
 /* The status in words, with the error logged since ww_ucx_enter. Valid until this thread's next
  * call. */
 const char *ww_ucx_explain(ucs_status_t status);
+
+/* Whether UCX will have nothing but TCP to use, and so runs without its registration cache. */
+bool ww_ucx_is_uncached(bool one_machine);
 
 /* A context for active messages in host memory, and its worker. The user's UCX_* variables win over
  * every choice made here. After a failure, release whichever of the two is not NULL. */
