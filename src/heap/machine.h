@@ -157,6 +157,10 @@ WWI_FN void wwi_copy(ww_scope scope, char *destination, const char *source, ww_t
     }
 }
 
+WWI_FN void wwi_copy_alike(ww_scope scope, char *destination, const char *source, uint32_t size) {
+    memcpy(destination, source, size);
+}
+
 /* A whole unit is copied with a constant size, and so with no call. */
 WWI_FN wwi_unit wwi_read_unit(const char *data, unsigned size) {
     wwi_unit unit = {0};

@@ -77,7 +77,8 @@ static ww_status create_and_map(int *memory, ww_heap *heap, const ww_bootstrap *
 /* Writes down what kernels need to know. */
 ww_status ww_heap_publish_state(ww_heap *heap, bool rdma) {
     wwi_state state = {.health = heap->gpu ? &heap->pinned_view->health : &heap->pinned->health,
-                       .timeout_ns = heap->context->settings.timeout_ms * 1000000};
+                       .timeout_ns = heap->context->settings.timeout_ms * 1000000,
+                       .pe = heap->pe};
     memcpy(state.peers, heap->peers, sizeof state.peers);
     WW_TRY(heap->network ? ww_network_equip(&state, heap->network, rdma) : WW_OK);
     return ww_heap_write(heap, wwi_state_of(&heap->pe), &state, sizeof state);

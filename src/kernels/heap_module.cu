@@ -41,9 +41,37 @@ extern "C" __global__ void __launch_bounds__(WW_HEAP_THREADS, WW_HEAP_BLOCKS_PER
     wwi_smem_release(&pe);
 }
 
+/* Returns whether there were errands. After 64 KiB, the peers are told what has been done. */
+static __device__ __forceinline__ bool deliver(wwi_delivery *delivery) {
+    uint64_t range = wwi_share(WW_BLOCK, threadIdx.x == 0 ? wwi_claim_errands(delivery) : 0);
+    if (!range) {
+        return false;
+    }
+    wwi_errands *list = delivery->errands;
+    uint32_t next = (uint32_t)range;
+    for (uint32_t bytes = 0; next != range >> 32 && bytes < 65536; next++) {
+        wwi_errand errand = wwi_read_errand(&list->errands[next % WWI_ERRANDS]);
+        if (errand.op == WWI_PUT || errand.op == WWI_GET) {
+            char *own = delivery->base + errand.offset;
+            char *staged = (char *)errand.operand;
+            wwi_copy(WW_BLOCK, errand.op == WWI_PUT ? own : staged,
+                     errand.op == WWI_PUT ? staged : own, wwi_row(errand.size));
+        } else if (threadIdx.x == 0) {
+            wwi_store(&list->results[next % WWI_ERRANDS], 8,
+                      wwi_run_word_errand(delivery->base, &errand));
+        }
+        bytes += errand.size + 1024;
+    }
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        wwi_report_errands(delivery, next);
+    }
+    return true;
+}
+
 /* It stays while errands keep coming, to save launches, but not so long as to hold up a call that
  * waits for the whole GPU. */
-extern "C" __global__ void __launch_bounds__(WW_HEAP_THREADS, 4)
+extern "C" __global__ void __launch_bounds__(WW_HEAP_THREADS, 2)
     ww_heap_deliver(const __grid_constant__ ww_heap_job job) {
     const uint64_t linger_ns = 300000;
     const uint64_t life_ns = 10000000;
@@ -54,7 +82,7 @@ extern "C" __global__ void __launch_bounds__(WW_HEAP_THREADS, 4)
     uint64_t start = wwi_clock_ns();
     for (uint64_t busy = start, now = start;
          !wwi_any(WW_BLOCK, now - busy > linger_ns || now - start > life_ns);) {
-        bool delivered = wwi_deliver(delivery, WW_BLOCK);
+        bool delivered = deliver(delivery);
         now = wwi_clock_ns();
         busy = delivered ? now : busy;
     }

@@ -24,7 +24,7 @@ WWI_FN ww_status ww_run_word(const ww_pe *pe, const ww_word *word) {
         status = wwi_word(word->result ? &result : NULL, pe, WW_THREAD, access, WWI_FINE);
         if (status == WW_OK && !word->lingers && !word->result && (pe->flags & WWI_NETWORK) &&
             wwi_is_far(wwi_word_route(pe, &access).path)) {
-            status = wwi_far_quiet(*pe, WW_THREAD, word->op);
+            status = wwi_far_quiet(wwi_stored(pe), WW_THREAD, word->op);
         }
     }
     if (word->result) {
@@ -41,10 +41,10 @@ WWI_FN ww_status ww_move_by_proxy(const ww_pe *pe, ww_scope scope, wwi_op op, ww
     wwi_route route = wwi_choose_network(&facts, WWI_NO_OBSTACLE);
     route.path = wwi_is_file(remote) ? WW_HEAP_FILE : route.path;
     ww_status status =
-        wwi_noted_far_move(*pe, scope, op, route, remote, local, tile, true, WWI_PROXY_COPIES);
+        wwi_move_far(pe, scope, op, route, remote, local, tile, true, WWI_PROXY_COPIES);
     if (status == WW_OK && !wwi_is_file(remote)) {
         wwi_converge(scope);
-        status = wwi_far_quiet(*pe, scope, op);
+        status = wwi_far_quiet(wwi_stored(pe), scope, op);
     }
     const wwi_state *state = wwi_state_of(pe);
     if (status != WW_OK && wwi_rank(scope) == 0 && wwi_failure(pe) != WW_OK) {
@@ -89,7 +89,7 @@ WWI_FN ww_status ww_run_move(const ww_pe *pe, ww_scope scope, const ww_move *mov
         (move->signals ? wwi_is_far(wwi_word_route(pe, &signal).path)
                        : wwi_is_on_network(pe, move->remote))) {
         wwi_converge(scope);
-        status = wwi_far_quiet(*pe, scope, move->op);
+        status = wwi_far_quiet(wwi_stored(pe), scope, move->op);
     }
     if (status != WW_OK && move->failure) {
         *move->failure = status;

@@ -53,13 +53,22 @@ WWI_FN wwi_route wwi_move_route(const ww_pe *pe, ww_scope scope, wwi_op op, ww_a
                               wwi_facts_of(pe, op, scope, local, remote.offset, tile));
 }
 
-WWI_OUTLINED ww_status wwi_noted_far_move(ww_pe pe, ww_scope scope, wwi_op op, wwi_route route,
-                                          ww_address remote, char *local, ww_tile tile,
-                                          bool complete, unsigned flags) {
-    WWI_TRY(wwi_far_move(&pe, scope, op, route.path, remote, local, tile, complete, flags));
-    wwi_note(&pe, op, scope, route, wwi_is_file(remote) ? 0 : wwi_peer_of(remote),
+WWI_FN ww_status wwi_move_far(const ww_pe *pe, ww_scope scope, wwi_op op, wwi_route route,
+                              ww_address remote, char *local, ww_tile tile, bool complete,
+                              unsigned flags) {
+    wwi_note(pe, op, scope, route, wwi_is_file(remote) ? 0 : wwi_peer_of(remote),
              tile.rows * tile.row_size);
-    return WW_OK;
+    wwi_haul haul;
+    haul.pe = wwi_stored(pe);
+    haul.op = op;
+    haul.path = route.path;
+    haul.flags = flags;
+    haul.complete = complete;
+    haul.remote = remote;
+    haul.local = local;
+    haul.tile = tile;
+    memset(haul.tickets, 0, sizeof haul.tickets);
+    return wwi_far_move(&haul, scope);
 }
 
 /* A put or get whose arguments are good. The group has yet to converge afterwards. */
@@ -72,7 +81,7 @@ WWI_FN ww_status wwi_move(const ww_pe *pe, ww_scope scope, wwi_op op, ww_address
         return wwi_refuse(pe, WWI_NO_PATH, op, peer);
     }
     if (wwi_is_far(route.path)) {
-        return wwi_noted_far_move(*pe, scope, op, route, remote, local, tile, complete, 0);
+        return wwi_move_far(pe, scope, op, route, remote, local, tile, complete, 0);
     }
     wwi_note(pe, op, scope, route, peer, tile.rows * tile.row_size);
     char *destination = op == WWI_PUT ? wwi_mapped(pe, remote) : local;
@@ -129,7 +138,7 @@ WWI_FN ww_status wwi_complete(const ww_pe *pe, ww_scope scope, wwi_op op, bool f
     ww_status status = wwi_drain(pe, scope);
     wwi_converge(scope);
     if (!WWI_LIKELY(!(far && (pe->flags & WWI_NETWORK)))) {
-        ww_status on_network = wwi_far_quiet(*pe, scope, op);
+        ww_status on_network = wwi_far_quiet(wwi_stored(pe), scope, op);
         return status == WW_OK ? on_network : status;
     }
     return status;

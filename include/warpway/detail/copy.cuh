@@ -88,6 +88,19 @@ WWI_FN void wwi_copy(ww_scope scope, char *destination, const char *source, ww_t
     }
 }
 
+/* For two sides that are aligned alike. It takes fewer registers than wwi_copy. */
+WWI_FN void wwi_copy_alike(ww_scope scope, char *destination, const char *source, uint32_t size) {
+    uint32_t head = (uint32_t)wwi_least((0 - (uintptr_t)source) % 16, size);
+    uint32_t body = (size - head) & ~15U;
+    WWI_ROLLED
+    for (uint32_t i = wwi_rank(scope); i < size - body; i += wwi_width(scope)) {
+        uint32_t at = i < head ? i : body + i;
+        destination[at] = (char)wwi_read((const uint8_t *)source + at);
+    }
+    wwi_copy_row((uint4 *)(destination + head), (const uint4 *)(source + head), body / 16,
+                 wwi_rank(scope), wwi_width(scope));
+}
+
 WWI_OUTLINED wwi_unit wwi_read_bytes(const char *data, unsigned size) {
     wwi_unit unit = {};
     WWI_UNROLL

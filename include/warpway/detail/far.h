@@ -1,5 +1,6 @@
 /* Operations on what is not mapped: files, and peers on other nodes. They are calls, so that a
- * kernel that never takes them pays little for them. */
+ * kernel that never takes them pays little for them. As in queue.h, they take a stored PE, and keep
+ * their state in memory. */
 #ifndef WARPWAY_DETAIL_FAR_H
 #define WARPWAY_DETAIL_FAR_H
 
@@ -7,23 +8,36 @@
 #include <warpway/detail/mlx5.h>
 #include <warpway/detail/queue.h>
 
-/* A put or get, cut into requests: each row in pieces of `most` bytes. */
-typedef struct wwi_haul {
-    wwi_op op;
-    unsigned flags;
-    ww_address remote;
-    char *local;
-    ww_tile tile;
-    uint32_t most;
-} wwi_haul;
-
 typedef struct wwi_haul_place {
     uint64_t row;
     uint64_t column;
     unsigned number;
 } wwi_haul_place;
 
-WWI_FN wwi_request wwi_piece_at(const wwi_haul *haul, const wwi_haul_place *at) {
+#define WWI_HAUL_DEPTH 4
+
+/* A put or get, cut into requests: each row in pieces of `most` bytes. */
+typedef struct wwi_haul {
+    const ww_pe *pe;
+    wwi_op op;
+    ww_heap_path path;
+    unsigned flags;
+    bool complete;
+    ww_address remote;
+    char *local;
+    ww_tile tile;
+    /* wwi_far_move fills the rest. */
+    uint32_t most;
+    wwi_haul_place next;
+    wwi_haul_place oldest; /* of those whose replies have yet to be taken */
+    wwi_request request;
+    wwi_ring *ring;
+    uint64_t tickets[WWI_HAUL_DEPTH];
+} wwi_haul;
+
+/* Sets the haul's request and ring. A file's pieces go round the rings, so that one group can keep
+ * several threads busy. */
+WWI_OUTLINED void wwi_cut_piece(wwi_haul *haul, const wwi_haul_place *at) {
     bool puts = haul->op == WWI_PUT;
     uint64_t written = (at->row * haul->tile.destination_pitch) + at->column;
     uint64_t read = (at->row * haul->tile.source_pitch) + at->column;
@@ -34,7 +48,10 @@ WWI_FN wwi_request wwi_piece_at(const wwi_haul *haul, const wwi_haul_place *at) 
                            {haul->remote.endpoint, haul->remote.offset + (puts ? written : read)},
                            (uintptr_t)haul->local + (puts ? read : written),
                            0};
-    return request;
+    haul->request = request;
+    wwi_state *state = wwi_state_of(haul->pe);
+    haul->ring = haul->path == WW_HEAP_FILE ? &state->files[at->number % state->file_rings]
+                                            : &state->network;
 }
 
 WWI_FN void wwi_advance(wwi_haul_place *at, const wwi_haul *haul) {
@@ -46,196 +63,172 @@ WWI_FN void wwi_advance(wwi_haul_place *at, const wwi_haul *haul) {
     at->number++;
 }
 
-/* A file's pieces go round the rings, so that one group can keep several threads busy. */
-WWI_FN wwi_ring *wwi_ring_for(const ww_pe *pe, ww_address remote, unsigned number) {
-    wwi_state *state = wwi_state_of(pe);
-    return wwi_is_file(remote) ? &state->files[number % state->file_rings] : &state->network;
+WWI_FN uint64_t *wwi_ticket_of(wwi_haul *haul, const wwi_haul_place *at) {
+    return &haul->tickets[at->number % WWI_HAUL_DEPTH];
 }
 
-WWI_FN bool wwi_issuer_copies(const wwi_haul *haul) {
-    return (haul->flags & (WWI_STAGED | WWI_PROXY_COPIES)) == WWI_STAGED;
-}
-
-/* The first thread's status, and its place in staging. */
-WWI_FN ww_status wwi_share_place(char **place, ww_scope scope, ww_status status,
-                                 const wwi_ring *ring, uint64_t ticket, uint64_t operand) {
+/* Gives the group the first thread's status. If that is good and the haul is of kind `op`, copies
+ * the piece to or from staging. */
+WWI_OUTLINED ww_status wwi_stage_piece(const wwi_haul *haul, ww_scope scope, wwi_op op,
+                                       ww_status status, uint64_t ticket) {
     wwi_converge(scope);
     uint64_t both =
-        wwi_share(scope, (uint64_t)status << 32 | wwi_staging_offset(ticket, ring->units, operand));
-    *place = ring->staging + (uint32_t)both;
+        wwi_share(scope, (uint64_t)status << 32 |
+                             wwi_staging_offset(ticket, haul->ring->units, haul->request.operand));
+    if (both >> 32 == WW_OK && haul->op == op &&
+        (haul->flags & (WWI_STAGED | WWI_PROXY_COPIES)) == WWI_STAGED) {
+        char *staged = haul->ring->staging + (uint32_t)both;
+        char *local = (char *)haul->request.operand;
+        wwi_copy_alike(scope, op == WWI_PUT ? staged : local, op == WWI_PUT ? local : staged,
+                       haul->request.size);
+        wwi_converge(scope);
+    }
     return (ww_status)(both >> 32);
 }
 
-/* WW_PENDING if the group may not wait, and would have to. Only its first thread gets the ticket.
- */
-WWI_FN ww_status wwi_start_piece(uint64_t *ticket, const ww_pe *pe, ww_scope scope,
-                                 const wwi_haul *haul, const wwi_haul_place *at, bool may_wait) {
-    wwi_request request = wwi_piece_at(haul, at);
-    wwi_ring *ring = wwi_ring_for(pe, haul->remote, at->number);
-    bool leads = wwi_rank(scope) == 0;
+/* WW_PENDING if the group may not wait, and would have to. */
+WWI_FN ww_status wwi_start_piece(wwi_haul *haul, ww_scope scope, bool may_wait) {
+    wwi_cut_piece(haul, &haul->next);
+    uint64_t *ticket = wwi_ticket_of(haul, &haul->next);
     ww_status status = WW_OK;
-    if (leads && may_wait) {
-        status = wwi_reserve(ticket, pe, ring, &request);
-    } else if (leads && !wwi_try_reserve(ticket, ring, &request)) {
+    if (wwi_rank(scope) == 0 && may_wait) {
+        status = wwi_reserve(ticket, haul->pe, haul->ring, &haul->request);
+    } else if (wwi_rank(scope) == 0 && !wwi_try_reserve(ticket, haul->ring, &haul->request)) {
         status = WW_PENDING;
     }
-    char *place = NULL;
-    WWI_TRY(wwi_share_place(&place, scope, status, ring, *ticket, request.operand));
-    if (haul->op == WWI_PUT && wwi_issuer_copies(haul)) {
-        wwi_copy(scope, place, (const char *)request.operand, wwi_row(request.size));
-        wwi_converge(scope);
-        if (leads) {
+    WWI_TRY(wwi_stage_piece(haul, scope, WWI_PUT, status, *ticket));
+    if (wwi_rank(scope) == 0) {
+        if (haul->op == WWI_PUT) {
             wwi_order(false);
         }
+        wwi_publish(haul->ring, *ticket, &haul->request);
     }
-    if (leads) {
-        wwi_publish(ring, *ticket, &request);
-    }
+    wwi_advance(&haul->next, haul);
     return WW_OK;
 }
 
-WWI_FN ww_status wwi_finish_piece(const ww_pe *pe, ww_scope scope, const wwi_haul *haul,
-                                  const wwi_haul_place *at, uint64_t ticket) {
-    wwi_request request = wwi_piece_at(haul, at);
-    const wwi_ring *ring = wwi_ring_for(pe, haul->remote, at->number);
-    bool leads = wwi_rank(scope) == 0;
-    ww_status status = leads ? wwi_await_reply(pe, ring, ticket, haul->op).status : WW_OK;
-    char *place = NULL;
-    status = wwi_share_place(&place, scope, status, ring, ticket, request.operand);
-    if (status == WW_OK && haul->op == WWI_GET && wwi_issuer_copies(haul)) {
-        wwi_copy(scope, (char *)request.operand, place, wwi_row(request.size));
-        wwi_converge(scope);
+WWI_FN ww_status wwi_finish_piece(wwi_haul *haul, ww_scope scope) {
+    wwi_cut_piece(haul, &haul->oldest);
+    const uint64_t *ticket = wwi_ticket_of(haul, &haul->oldest);
+    ww_status status = wwi_rank(scope) == 0
+                           ? wwi_await_reply(haul->pe, haul->ring, *ticket, haul->op).status
+                           : WW_OK;
+    status = wwi_stage_piece(haul, scope, WWI_GET, status, *ticket);
+    if (wwi_rank(scope) == 0) {
+        wwi_release(haul->ring, *ticket);
     }
-    if (leads) {
-        wwi_release(ring, ticket);
-    }
+    wwi_advance(&haul->oldest, haul);
     return status;
 }
 
-#define WWI_HAUL_DEPTH 4
+WWI_FN unsigned wwi_replies_held(const wwi_haul *haul) {
+    return haul->flags & WWI_REPLIED ? haul->next.number - haul->oldest.number : 0;
+}
 
 /* A group that holds replies never waits for room, so the oldest request of a ring can always
  * retire. A kernel's thread holds one at most, since its warp may keep it waiting for the others.
  */
-WWI_OUTLINED ww_status wwi_haul_through_rings(ww_pe pe, ww_scope scope, wwi_haul haul) {
-    unsigned depth = WWI_SM && scope == WW_THREAD ? 1 : WWI_HAUL_DEPTH;
-    wwi_haul_place next = {0, 0, wwi_group_number(scope)};
-    wwi_haul_place oldest = next;
-    uint64_t tickets[WWI_HAUL_DEPTH] = WWI_ZERO; /* the oldest first */
-    unsigned held = 0;
+WWI_FN ww_status wwi_haul_through_rings(wwi_haul *haul, ww_scope scope) {
     ww_status status = WW_OK;
-    while (held > 0 || (status == WW_OK && next.row < haul.tile.rows)) {
-        uint64_t ticket = 0;
-        ww_status started = status == WW_OK && next.row < haul.tile.rows
-                                ? wwi_start_piece(&ticket, &pe, scope, &haul, &next, held == 0)
+    WWI_ROLLED
+    while (wwi_replies_held(haul) > 0 || (status == WW_OK && haul->next.row < haul->tile.rows)) {
+        ww_status started = status == WW_OK && haul->next.row < haul->tile.rows
+                                ? wwi_start_piece(haul, scope, wwi_replies_held(haul) == 0)
                                 : WW_PENDING;
-        if (started == WW_OK) {
-            wwi_advance(&next, &haul);
-            WWI_UNROLL
-            for (unsigned i = 0; i < WWI_HAUL_DEPTH; i++) {
-                tickets[i] = i == held ? ticket : tickets[i];
-            }
-            held += (haul.flags & WWI_REPLIED) != 0;
-        } else if (started != WW_PENDING) {
-            status = started;
-        }
-        if (held == depth || (held > 0 && started != WW_OK)) {
-            ww_status finished = wwi_finish_piece(&pe, scope, &haul, &oldest, tickets[0]);
+        status = started == WW_OK || started == WW_PENDING ? status : started;
+        unsigned depth = started != WW_OK || (WWI_SM && scope == WW_THREAD) ? 1 : WWI_HAUL_DEPTH;
+        if (wwi_replies_held(haul) >= depth) {
+            ww_status finished = wwi_finish_piece(haul, scope);
             status = status == WW_OK ? finished : status;
-            wwi_advance(&oldest, &haul);
-            WWI_UNROLL
-            for (unsigned i = 1; i < WWI_HAUL_DEPTH; i++) {
-                tickets[i - 1] = tickets[i];
-            }
-            held--;
         }
     }
     return status;
 }
 
 /* Between two heaps that the network reaches, so the group has nothing to copy. By one thread. */
-WWI_OUTLINED ww_status wwi_haul_in_place(ww_pe pe, wwi_haul haul, bool by_mlx5, bool complete) {
-    wwi_ring *ring = &wwi_state_of(&pe)->network;
-    bool is_one = haul.tile.rows == 1 && haul.tile.row_size <= haul.most;
-    uint64_t ticket = 0;
+WWI_FN ww_status wwi_haul_in_place(wwi_haul *haul) {
+    bool is_one = haul->tile.rows == 1 && haul->tile.row_size <= haul->most;
     wwi_order(false);
-    for (wwi_haul_place at = WWI_ZERO; at.row < haul.tile.rows; wwi_advance(&at, &haul)) {
-        wwi_request request = wwi_piece_at(&haul, &at);
-        WWI_TRY(by_mlx5 ? wwi_mlx5_move(&pe, haul.op, wwi_peer_of(haul.remote),
-                                        request.remote.offset, request.operand - (uintptr_t)pe.base,
-                                        request.size, complete && is_one)
-                        : wwi_post(&ticket, &pe, ring, &request));
+    WWI_ROLLED
+    for (; haul->next.row < haul->tile.rows; wwi_advance(&haul->next, haul)) {
+        wwi_cut_piece(haul, &haul->next);
+        WWI_TRY(haul->path == WW_HEAP_MLX5
+                    ? wwi_mlx5_move(haul->pe, haul->op, wwi_peer_of(haul->remote),
+                                    haul->request.remote.offset,
+                                    wwi_offset(haul->pe, (char *)haul->request.operand),
+                                    haul->request.size, haul->complete && is_one)
+                    : wwi_post(haul->tickets, haul->pe, haul->ring, &haul->request));
     }
-    if (!complete || (by_mlx5 && is_one)) {
+    if (!haul->complete || (haul->path == WW_HEAP_MLX5 && is_one)) {
         return WW_OK;
     }
-    return by_mlx5 ? wwi_mlx5_quiet(&pe) : wwi_await_retired(pe, ring, ticket + 1, true, haul.op);
-}
-
-/* A lone thread is slow to copy, and a warp's worth of its pieces must fit in staging together. */
-WWI_FN uint32_t wwi_most_staged(const wwi_ring *ring, ww_scope scope) {
-    unsigned shift = !WWI_SM || scope == WW_BLOCK ? 0 : scope == WW_WARP ? 3 : 5;
-    return ring->most_staged >> shift;
+    return haul->path == WW_HEAP_MLX5
+               ? wwi_mlx5_quiet(haul->pe)
+               : wwi_await_retired(haul->pe, haul->ring, haul->tickets[0] + 1, 0, haul->op);
 }
 
 /* Every thread of the group gets the same result. A file's puts and gets, and staged gets, are
- * complete on return in any case. `flags` may be WWI_PROXY_COPIES. */
-WWI_FN ww_status wwi_far_move(const ww_pe *pe, ww_scope scope, wwi_op op, ww_heap_path path,
-                              ww_address remote, char *local, ww_tile tile, bool complete,
-                              unsigned flags) {
-    bool is_file = path == WW_HEAP_FILE;
-    if (is_file && !wwi_state_of(pe)->file_rings) {
-        return wwi_refuse(pe, WWI_NO_FILES, op, wwi_peer_of(remote));
+ * complete on return in any case. The haul's flags may be WWI_PROXY_COPIES. */
+WWI_OUTLINED ww_status wwi_far_move(wwi_haul *haul, ww_scope scope) {
+    const wwi_state *state = wwi_state_of(haul->pe);
+    bool is_file = haul->path == WW_HEAP_FILE;
+    if (is_file && !state->file_rings) {
+        return wwi_refuse(haul->pe, WWI_NO_FILES, haul->op, wwi_peer_of(haul->remote));
     }
     /* On the host, the proxy reaches the heap as well as the issuer does. */
-    bool in_place = path == WW_HEAP_VERBS || path == WW_HEAP_MLX5 ||
-                    (!WWI_SM && wwi_is_own(pe, local) && !flags);
-    wwi_haul haul = {op,    flags, remote,
-                     local, tile,  path == WW_HEAP_MLX5 ? 1U << 30 : WWI_MOST_IN_REQUEST};
+    bool in_place = haul->path == WW_HEAP_VERBS || haul->path == WW_HEAP_MLX5 ||
+                    (!WWI_SM && wwi_is_own(haul->pe, haul->local));
+    wwi_haul_place start = {0, 0, wwi_group_number(scope)};
+    haul->next = haul->oldest = start;
     wwi_converge(scope);
     if (in_place && !is_file) {
-        return wwi_verdict(pe, scope,
-                           wwi_rank(scope) == 0
-                               ? wwi_haul_in_place(*pe, haul, path == WW_HEAP_MLX5, complete)
-                               : WW_OK);
+        haul->most = haul->path == WW_HEAP_MLX5 ? 1U << 30 : WWI_MOST_IN_REQUEST;
+        ww_status status = wwi_rank(scope) == 0 ? wwi_haul_in_place(haul) : WW_OK;
+        return wwi_verdict(haul->pe, scope, status);
     }
-    haul.flags |= (in_place ? 0 : WWI_STAGED) | (is_file || op == WWI_GET ? WWI_REPLIED : 0);
-    haul.most = wwi_most_staged(wwi_ring_for(pe, remote, 0), scope);
-    return wwi_haul_through_rings(*pe, scope, haul);
+    haul->flags |= (in_place ? 0 : WWI_STAGED) | (is_file || haul->op == WWI_GET ? WWI_REPLIED : 0);
+    /* A small group is slow to copy, and the pieces of a warp's threads must fit in staging
+     * together.
+     */
+    haul->most = (is_file ? state->files[0].most_staged : state->network.most_staged) >>
+                 (!WWI_SM || scope == WW_BLOCK ? 0
+                  : scope == WW_WARP           ? 3
+                                               : 5);
+    return wwi_haul_through_rings(haul, scope);
 }
 
 /* By one thread. `request` is a scalar put or get, or an atomic. */
-WWI_OUTLINED wwi_outcome wwi_far_word(ww_pe pe, wwi_request request, bool by_mlx5, bool fetch) {
-    wwi_ring *ring = &wwi_state_of(&pe)->network;
-    int peer = wwi_peer_of(request.remote);
+WWI_OUTLINED wwi_outcome wwi_far_word(const ww_pe *pe, wwi_request *request, bool by_mlx5,
+                                      bool fetch) {
+    int peer = wwi_peer_of(request->remote);
     wwi_outcome outcome = {WW_OK, 0};
     uint64_t ticket = 0;
-    if (by_mlx5 && request.op == WWI_PUT_VALUE) {
+    if (by_mlx5 && request->op == WWI_PUT_VALUE) {
         outcome.status =
-            wwi_mlx5_store(&pe, peer, request.remote.offset, request.operand, request.size);
+            wwi_mlx5_store(pe, peer, request->remote.offset, request->operand, request->size);
     } else if (by_mlx5) {
-        wwi_mlx5_fetch_kind kind = request.op == WWI_GET_VALUE       ? WWI_MLX5_READ
-                                   : request.atomic == WW_ATOMIC_ADD ? WWI_MLX5_ADD
-                                                                     : WWI_MLX5_COMPARE_SWAP;
+        wwi_mlx5_fetch_kind kind = request->op == WWI_GET_VALUE       ? WWI_MLX5_READ
+                                   : request->atomic == WW_ATOMIC_ADD ? WWI_MLX5_ADD
+                                                                      : WWI_MLX5_COMPARE_SWAP;
         outcome.status =
-            wwi_mlx5_fetch(fetch ? &outcome.bits : NULL, &pe, peer, request.remote.offset,
-                           request.size, kind, request.operand, request.expected);
-    } else if (fetch && request.op != WWI_PUT_VALUE) {
-        outcome = wwi_ask(&pe, ring, request);
+            wwi_mlx5_fetch(fetch ? &outcome.bits : NULL, pe, peer, request->remote.offset,
+                           request->size, kind, request->operand, request->expected);
+    } else if (fetch && request->op != WWI_PUT_VALUE) {
+        outcome = wwi_ask(pe, &wwi_state_of(pe)->network, request);
     } else {
-        outcome.status = wwi_post(&ticket, &pe, ring, &request);
+        outcome.status = wwi_post(&ticket, pe, &wwi_state_of(pe)->network, request);
     }
     return outcome;
 }
 
 /* Completes what this PE has posted to the network. The group has converged, and does so again. */
-WWI_OUTLINED ww_status wwi_far_quiet(ww_pe pe, ww_scope scope, wwi_op op) {
+WWI_OUTLINED ww_status wwi_far_quiet(const ww_pe *pe, ww_scope scope, wwi_op op) {
     ww_status status = WW_OK;
     if (wwi_rank(scope) == 0) {
-        status = wwi_flush(&pe, &wwi_state_of(&pe)->network, op);
-        status = status == WW_OK && (pe.flags & WWI_MLX5) ? wwi_mlx5_quiet(&pe) : status;
+        status = wwi_flush(pe, &wwi_state_of(pe)->network, op);
+        status = status == WW_OK && (pe->flags & WWI_MLX5) ? wwi_mlx5_quiet(pe) : status;
     }
-    return wwi_verdict(&pe, scope, status);
+    return wwi_verdict(pe, scope, status);
 }
 
 #endif

@@ -214,6 +214,7 @@ typedef struct wwi_state {
     wwi_health *health;
     uint64_t timeout_ns;
     uint64_t failed; /* 1 once this PE has met the failure; quicker to read than the health */
+    ww_pe pe;        /* see wwi_stored */
     struct wwi_mlx5 *mlx5;
     uint32_t file_rings;
     wwi_delivery delivery;
@@ -255,6 +256,11 @@ typedef struct wwi_team {
 
 WWI_PURE wwi_state *wwi_state_of(const ww_pe *pe) {
     return (wwi_state *)(pe->base + pe->size);
+}
+
+/* The same PE, but for its shared memory, at an address. A call then takes two registers for it. */
+WWI_PURE const ww_pe *wwi_stored(const ww_pe *pe) {
+    return &wwi_state_of(pe)->pe;
 }
 
 WWI_PURE wwi_team *wwi_team_of(const ww_pe *pe, ww_team team) {

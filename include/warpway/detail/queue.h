@@ -1,4 +1,7 @@
-/* The issuer's end of a ring. Each function is called by one thread of a group. */
+/* The issuer's end of a ring. Each function is called by one thread of a group, with a stored PE.
+ *
+ * The registers of nested calls add up in the kernel that makes them. So these keep what they can
+ * in memory, and pass pointers. */
 #ifndef WARPWAY_DETAIL_QUEUE_H
 #define WARPWAY_DETAIL_QUEUE_H
 
@@ -11,32 +14,38 @@ typedef struct wwi_outcome {
     uint64_t bits;
 } wwi_outcome;
 
-/* Starts zeroed. */
+/* A wait for a ring, at a ticket. */
 typedef struct wwi_vigil {
-    wwi_patience patience;
+    const ww_pe *pe;
+    wwi_ring *ring;
+    uint64_t ticket;
+    wwi_op op;
     uint32_t retired;
-    uint32_t polls;
+    wwi_patience patience;
 } wwi_vigil;
 
-/* Between two polls. The deadline starts over whenever the ring moves. */
-WWI_FN ww_status wwi_watch(const ww_pe *pe, const wwi_ring *ring, wwi_vigil *vigil, wwi_op op,
-                           uint32_t nap_ns) {
-    wwi_nap(nap_ns);
-    if (++vigil->polls % 64 != 0) {
-        return WW_OK;
-    }
-    uint32_t retired = (uint32_t)wwi_load(&ring->memory->retired, 8);
+WWI_FN wwi_vigil wwi_vigil_for(const ww_pe *pe, wwi_ring *ring, uint64_t ticket, wwi_op op) {
+    wwi_vigil vigil = {pe, ring, ticket, op, 0, WWI_ZERO};
+    return vigil;
+}
+
+#define WWI_POLLS_PER_WATCH 64
+
+/* The deadline starts over whenever the ring moves. */
+WWI_OUTLINED ww_status wwi_watch(wwi_vigil *vigil) {
+    uint32_t retired = (uint32_t)wwi_load(&vigil->ring->memory->retired, 8);
     if (retired != vigil->retired) {
         vigil->retired = retired;
         vigil->patience.waited -= vigil->patience.looked;
         vigil->patience.looked = 0;
     }
-    uint64_t doom = wwi_idle(pe, &vigil->patience, op, WW_ANY_PE);
-    if (doom == wwi_fault_word(WWI_TIMED_OUT, op, pe->number, WW_ANY_PE)) {
-        int peer = (int)wwi_load(&ring->memory->awaited, 8);
-        doom = wwi_fault_word(peer < 0 ? WWI_PROXY_STALLED : WWI_TIMED_OUT, op, pe->number, peer);
+    uint64_t doom = wwi_idle(vigil->pe, &vigil->patience, vigil->op, WW_ANY_PE);
+    if (doom == wwi_fault_word(WWI_TIMED_OUT, vigil->op, vigil->pe->number, WW_ANY_PE)) {
+        int peer = (int)wwi_load(&vigil->ring->memory->awaited, 8);
+        doom = wwi_fault_word(peer < 0 ? WWI_PROXY_STALLED : WWI_TIMED_OUT, vigil->op,
+                              vigil->pe->number, peer);
     }
-    return doom ? wwi_fail_with(pe, doom) : WW_OK;
+    return doom ? wwi_fail_with(vigil->pe, doom) : WW_OK;
 }
 
 /* The slots or units that have yet to retire before everything below `end` fits; 0 if it does. */
@@ -55,21 +64,30 @@ WWI_FN uint64_t wwi_refresh(wwi_ring *ring) {
 }
 
 /* Those far back in line sleep, and leave the bus to those in front. */
-WWI_OUTLINED ww_status wwi_await_retired(ww_pe pe, wwi_ring *ring, uint64_t end, bool wholly,
-                                         wwi_op op) {
-    uint32_t slots = wholly ? 0 : WWI_RING_SLOTS;
-    wwi_vigil vigil = WWI_ZERO;
-    for (;;) {
+WWI_OUTLINED bool wwi_poll_retired(wwi_ring *ring, uint64_t end, uint32_t slots) {
+    WWI_ROLLED
+    for (int polls = WWI_POLLS_PER_WATCH; polls > 0; polls--) {
         uint32_t lacking = wwi_shortfall(end, wwi_load(&ring->retired, 8), slots, ring->units);
-        if (lacking && (lacking <= 4096 || vigil.polls % 64 == 63)) {
+        if (lacking && (lacking <= 4096 || polls == 1)) {
             lacking = wwi_shortfall(end, wwi_refresh(ring), slots, ring->units);
         }
         if (!lacking) {
             wwi_acquire_loaded();
-            return WW_OK;
+            return true;
         }
-        WWI_TRY(wwi_watch(&pe, ring, &vigil, op, 8 * (uint32_t)wwi_least(lacking, 4096)));
+        wwi_nap(8 * (uint32_t)wwi_least(lacking, 4096));
     }
+    return false;
+}
+
+/* Until all below `end` has retired, or with `slots`, until it has room. */
+WWI_FN ww_status wwi_await_retired(const ww_pe *pe, wwi_ring *ring, uint64_t end, uint32_t slots,
+                                   wwi_op op) {
+    wwi_vigil vigil = wwi_vigil_for(pe, ring, end, op);
+    while (!wwi_poll_retired(vigil.ring, vigil.ticket, slots)) {
+        WWI_TRY(wwi_watch(&vigil));
+    }
+    return WW_OK;
 }
 
 /* Waits for room, so the caller must hold no reply that it has not taken. */
@@ -80,7 +98,7 @@ WWI_FN ww_status wwi_reserve(uint64_t *ticket, const ww_pe *pe, wwi_ring *ring,
     *ticket = wwi_add_for_warp(&ring->ticket, claim);
     return WWI_LIKELY(!wwi_shortfall(*ticket + claim, retired, WWI_RING_SLOTS, ring->units))
                ? WW_OK
-               : wwi_await_retired(*pe, ring, *ticket + claim, false, request->op);
+               : wwi_await_retired(pe, ring, *ticket + claim, WWI_RING_SLOTS, request->op);
 }
 
 /* Only if there is room now. */
@@ -108,13 +126,11 @@ WWI_FN ww_status wwi_post(uint64_t *ticket, const ww_pe *pe, wwi_ring *ring,
     return WW_OK;
 }
 
-/* An acquire. Follow it with wwi_release. */
-WWI_FN wwi_outcome wwi_await_reply(const ww_pe *pe, const wwi_ring *ring, uint64_t ticket,
-                                   wwi_op op) {
+WWI_FN wwi_outcome wwi_poll_reply(const wwi_ring *ring, uint64_t ticket) {
     const uint64_t *reply = ring->memory->replies[wwi_slot_of(ticket)];
-    wwi_vigil vigil = WWI_ZERO;
-    wwi_outcome outcome = {WW_OK, 0};
-    while (outcome.status == WW_OK) {
+    wwi_outcome outcome = {WW_PENDING, 0};
+    WWI_ROLLED
+    for (uint32_t polls = 0; polls < WWI_POLLS_PER_WATCH; polls++) {
         uint64_t low = 0;
         uint64_t high = 0;
         wwi_load_pair(&low, &high, reply);
@@ -124,10 +140,20 @@ WWI_FN wwi_outcome wwi_await_reply(const ww_pe *pe, const wwi_ring *ring, uint64
             outcome.bits = high << 32 | (uint32_t)low;
             break;
         }
-        uint32_t nap_ns = vigil.polls < 4 ? 0 : 256 * (uint32_t)wwi_least(vigil.polls, 32);
-        outcome.status = wwi_watch(pe, ring, &vigil, op, nap_ns);
+        wwi_nap(polls < 4 ? 0 : 128 * polls);
     }
     return outcome;
+}
+
+/* An acquire. Follow it with wwi_release. */
+WWI_FN wwi_outcome wwi_await_reply(const ww_pe *pe, wwi_ring *ring, uint64_t ticket, wwi_op op) {
+    wwi_vigil vigil = wwi_vigil_for(pe, ring, ticket, op);
+    for (;;) {
+        wwi_outcome outcome = wwi_poll_reply(vigil.ring, vigil.ticket);
+        if (outcome.status != WW_PENDING || (outcome.status = wwi_watch(&vigil)) != WW_OK) {
+            return outcome;
+        }
+    }
 }
 
 /* The group has converged since it stored what it read from staging, so those reads are over. */
@@ -136,12 +162,12 @@ WWI_FN void wwi_release(const wwi_ring *ring, uint64_t ticket) {
 }
 
 /* One request and its reply. */
-WWI_FN wwi_outcome wwi_ask(const ww_pe *pe, wwi_ring *ring, wwi_request request) {
+WWI_FN wwi_outcome wwi_ask(const ww_pe *pe, wwi_ring *ring, wwi_request *request) {
     uint64_t ticket = 0;
-    request.flags |= WWI_REPLIED;
-    wwi_outcome outcome = {wwi_post(&ticket, pe, ring, &request), 0};
+    request->flags |= WWI_REPLIED;
+    wwi_outcome outcome = {wwi_post(&ticket, pe, ring, request), 0};
     if (outcome.status == WW_OK) {
-        outcome = wwi_await_reply(pe, ring, ticket, request.op);
+        outcome = wwi_await_reply(pe, ring, ticket, request->op);
         wwi_release(ring, ticket);
     }
     return outcome;
@@ -149,7 +175,7 @@ WWI_FN wwi_outcome wwi_ask(const ww_pe *pe, wwi_ring *ring, wwi_request request)
 
 /* Until all that anyone has posted so far is complete. */
 WWI_FN ww_status wwi_flush(const ww_pe *pe, wwi_ring *ring, wwi_op op) {
-    return wwi_await_retired(*pe, ring, wwi_load(&ring->ticket, 8), true, op);
+    return wwi_await_retired(pe, ring, wwi_load(&ring->ticket, 8), 0, op);
 }
 
 #endif

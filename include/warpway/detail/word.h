@@ -67,7 +67,8 @@ WWI_FN ww_status wwi_touch(uint64_t *old, const ww_pe *pe, wwi_route route,
                                access->address,
                                access->operand,
                                access->expected};
-        wwi_outcome outcome = wwi_far_word(*pe, request, route.path == WW_HEAP_MLX5, fetch);
+        wwi_outcome outcome =
+            wwi_far_word(wwi_stored(pe), &request, route.path == WW_HEAP_MLX5, fetch);
         *old = outcome.bits;
         return outcome.status;
     }
@@ -93,10 +94,10 @@ WWI_OUTLINED wwi_outcome wwi_finish_word(ww_pe pe, ww_scope scope, wwi_access ac
         outcome.status = wwi_refuse(&pe, fault ? fault : WWI_NO_PATH, access.op, peer);
         return outcome;
     }
+    wwi_note(&pe, access.op, scope, route, peer, access.size);
     if (!wwi_is_plain(&pe, fault)) {
         outcome.status = wwi_touch(&outcome.bits, &pe, route, &access, fetch);
     }
-    wwi_note(&pe, access.op, scope, route, peer, access.size);
     return outcome;
 }
 
