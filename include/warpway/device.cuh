@@ -9,8 +9,9 @@
  * Local memory is global or shared. A failure is returned, and is also left for ww_heap_check,
  * which has the words. Every wait has the deadline WARPWAY_TIMEOUT_MS.
  *
- * Give __launch_bounds__ to a kernel of more than 256 threads that moves bulk data or runs a
- * collective. The compiler may otherwise take more registers than such a block can have. */
+ * Give __launch_bounds__ to a kernel of more than 256 threads. The compiler may otherwise take more
+ * registers than such a block can have. Define WARPWAY_MAPPED_ONLY to leave out the network and
+ * files, and the registers that they take; such operations are then refused. */
 #ifndef WARPWAY_DEVICE_CUH
 #define WARPWAY_DEVICE_CUH
 

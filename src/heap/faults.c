@@ -41,6 +41,8 @@ static const char *plain_refusal(wwi_fault fault) {
         return "the tile's pitch or step is too small, so that rows would overlap";
     case WWI_BAD_RANK:
         return "the root is not a rank of the team";
+    case WWI_MAPPED_ONLY:
+        return "it needs the network or a file, and the kernel was built with WARPWAY_MAPPED_ONLY";
     case WWI_BAD_LANE:
         return "the lane is not below WW_LANES";
     case WWI_OVERLAP:

@@ -81,7 +81,8 @@ WWI_FN ww_status wwi_move(const ww_pe *pe, ww_scope scope, wwi_op op, ww_address
         return wwi_refuse(pe, WWI_NO_PATH, op, peer);
     }
     if (wwi_is_far(route.path)) {
-        return wwi_move_far(pe, scope, op, route, remote, local, tile, complete, 0);
+        return WWI_HAS_FAR ? wwi_move_far(pe, scope, op, route, remote, local, tile, complete, 0)
+                           : wwi_refuse(pe, WWI_MAPPED_ONLY, op, peer);
     }
     wwi_note(pe, op, scope, route, peer, tile.rows * tile.row_size);
     char *destination = op == WWI_PUT ? wwi_mapped(pe, remote) : local;
@@ -137,7 +138,7 @@ WWI_FN ww_status wwi_get(const ww_pe *pe, ww_scope scope, void *destination, ww_
 WWI_FN ww_status wwi_complete(const ww_pe *pe, ww_scope scope, wwi_op op, bool far) {
     ww_status status = wwi_drain(pe, scope);
     wwi_converge(scope);
-    if (!WWI_LIKELY(!(far && (pe->flags & WWI_NETWORK)))) {
+    if (WWI_HAS_FAR && far && !WWI_LIKELY(!(pe->flags & WWI_NETWORK))) {
         ww_status on_network = wwi_far_quiet(wwi_stored(pe), scope, op);
         return status == WW_OK ? on_network : status;
     }

@@ -50,7 +50,7 @@ WWI_FN ww_status wwi_take_turn(wwi_turn *turn) {
         return status;
     }
     bool unmapped = !turn->head.all_mapped && !route.found;
-    bool by_network = unmapped && (turn->pe->flags & WWI_NETWORK);
+    bool by_network = WWI_HAS_FAR && unmapped && (turn->pe->flags & WWI_NETWORK);
     bool fits_slot = job->tile.rows == 1 && job->tile.row_size <= turn->slot_size - WWI_PACKET;
     if (!empty && wwi_reduces(job->op) && unmapped && (fits_slot || !by_network)) {
         turn->signature = ~turn->signature;

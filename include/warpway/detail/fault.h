@@ -49,7 +49,8 @@ typedef struct wwi_patience {
 
 WWI_OUTLINED uint64_t wwi_look(wwi_state *state, uint64_t waited, int peer, uint64_t about) {
     WWI_ROLLED
-    for (int errands = 0; errands < 64 && wwi_deliver_if_overdue(&state->delivery); errands++) {
+    for (int errands = 0; WWI_HAS_FAR && errands < 64 && wwi_deliver_if_overdue(&state->delivery);
+         errands++) {
     }
     /* A peer that fails says so before it leaves. */
     bool left = peer >= 0 && wwi_acquire(&state->health->left[peer], 1);

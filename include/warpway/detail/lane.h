@@ -127,7 +127,7 @@ WWI_FN ww_status wwi_tell_all(const wwi_turn *turn, uint64_t word) {
                              0};
         wwi_route route = wwi_word_route(pe, &access);
         uint64_t unused = 0;
-        if (!route.found) {
+        if (!route.found || (!WWI_HAS_FAR && wwi_is_far(route.path))) {
             return wwi_fail(pe, WWI_NO_PATH, turn->job->op, wwi_peer_of(access.address));
         }
         WWI_TRY(wwi_touch(&unused, pe, route, &access, false));

@@ -43,6 +43,12 @@ typedef enum ww_scope {
 
 #define WW_LANES 128
 
+#ifdef WARPWAY_MAPPED_ONLY
+#define WWI_HAS_FAR 0
+#else
+#define WWI_HAS_FAR 1
+#endif
+
 /* Donated shared memory: mbarriers for each warp, then cft's part, then the stages. */
 #define WWI_MAX_STAGES 8
 #define WWI_WARP_BARRIERS ((WWI_MAX_STAGES + 1) * 8) /* and a word for their phases */
@@ -108,6 +114,7 @@ typedef enum wwi_fault {
     WWI_BAD_SMEM,
     WWI_NO_PATH,
     WWI_NO_FILES,
+    WWI_MAPPED_ONLY,
     /* Failures of the heap. */
     WWI_TIMED_OUT,
     WWI_DIED,
@@ -130,6 +137,7 @@ WWI_PURE ww_status wwi_fault_status(uint64_t word) {
     case WWI_FINE:
         return WW_OK;
     case WWI_NO_PATH:
+    case WWI_MAPPED_ONLY:
         return WW_ERR_UNAVAILABLE;
     case WWI_TIMED_OUT:
     case WWI_PROXY_STALLED:

@@ -3,7 +3,10 @@
  *
  * A thread takes a number, waits for its place in the ring, writes its request and marks it. Then
  * one of the threads that wait rings for all that are marked; likewise one reads completions for
- * all. Nobody waits while holding a lock, and nobody serves others once its own wait is over. */
+ * all. Nobody waits while holding a lock, and nobody serves others once its own wait is over.
+ *
+ * As in queue.h, the PE is a stored one and a job stays in memory, to spare the kernel's registers.
+ */
 #ifndef WARPWAY_DETAIL_MLX5_H
 #define WARPWAY_DETAIL_MLX5_H
 
@@ -43,7 +46,7 @@ WWI_FN uint64_t wwi_mlx5_first_unwritten(const wwi_mlx5_queue *queue, uint64_t i
 }
 
 /* The adapter may read a request once the record counts it, and reads the record when rung. */
-WWI_FN void wwi_mlx5_submit(wwi_mlx5_queue *queue) {
+WWI_OUTLINED void wwi_mlx5_submit(wwi_mlx5_queue *queue) {
     if (!wwi_mlx5_try_lock(&queue->ringing)) {
         return;
     }
@@ -62,7 +65,7 @@ WWI_FN void wwi_mlx5_submit(wwi_mlx5_queue *queue) {
 
 /* Requests complete in order and none succeeds after one has failed, so a good completion vouches
  * for all before it. The stride doubles, and only a stride of one can tell which failed first. */
-WWI_FN void wwi_mlx5_reap(wwi_mlx5_queue *queue) {
+WWI_OUTLINED void wwi_mlx5_reap(wwi_mlx5_queue *queue) {
     if (!wwi_mlx5_try_lock(&queue->polling)) {
         return;
     }
@@ -105,169 +108,196 @@ WWI_FN uint64_t wwi_mlx5_blame(const ww_pe *pe, uint64_t syndrome, wwi_op op, in
     return wwi_fault_word(fault, op, pe->number, peer);
 }
 
-/* Drives the queue until one of its counters reaches `target`. WW_PENDING means that the peer has
- * left, which the caller judges. */
-WWI_OUTLINED ww_status wwi_mlx5_await(ww_pe pe, wwi_mlx5_queue *queue, const uint64_t *counter,
-                                      uint64_t target, wwi_op op, int peer) {
-    wwi_patience patience = WWI_ZERO;
-    uint64_t doom = 0;
-    uint64_t syndrome = 0;
+typedef struct wwi_mlx5_job {
+    const ww_pe *pe;
+    wwi_op op;
+    uint32_t size;
+    int peer;
+    uint8_t opcode;
+    bool wait;
+    uint64_t offset;
+    uint64_t operand; /* of a put or get: the local offset */
+    uint64_t expected;
+    /* The rest starts zeroed. */
+    wwi_mlx5_queue *queue;
+    uint64_t index;
+    uint64_t old;
+    const uint64_t *counter; /* that is awaited */
+    uint64_t target;
+    uint64_t doom;
+    wwi_patience patience;
+} wwi_mlx5_job;
+
+WWI_FN wwi_mlx5_job wwi_mlx5_job_for(const ww_pe *pe, wwi_op op, int peer, uint8_t opcode,
+                                     uint64_t offset, uint32_t size, uint64_t operand, bool wait) {
+    wwi_mlx5_job job = {pe, op,   size, peer, opcode, wait, offset, operand,
+                        0,  NULL, 0,    0,    NULL,   0,    0,      WWI_ZERO};
+    return job;
+}
+
+/* A fault ends a wait only after one more round of polls. */
+WWI_OUTLINED ww_status wwi_mlx5_look(wwi_mlx5_job *job) {
+    uint64_t doom = job->doom;
+    if (doom) {
+        bool left = doom == wwi_fault_word(WWI_LEFT, job->op, job->pe->number, job->peer);
+        return left && wwi_failure(job->pe) == WW_OK ? WW_PENDING : wwi_fail_with(job->pe, doom);
+    }
+    job->doom = wwi_idle(job->pe, &job->patience, job->op, job->peer);
+    uint64_t syndrome = wwi_acquire(&job->queue->syndrome, 8);
+    if (syndrome && wwi_acquire(job->counter, 8) < job->target) {
+        job->doom = wwi_mlx5_blame(job->pe, syndrome, job->op, job->peer);
+    }
+    return WW_OK;
+}
+
+/* Drives the job's queue until one of its counters reaches `target`. WW_PENDING means that the peer
+ * has left, which the caller judges. */
+WWI_FN ww_status wwi_mlx5_await(wwi_mlx5_job *job, const uint64_t *counter, uint64_t target) {
+    wwi_patience fresh = WWI_ZERO;
+    job->counter = counter;
+    job->target = target;
+    job->doom = 0;
+    job->patience = fresh;
     WWI_ROLLED
-    for (unsigned polls = 1; wwi_peek(counter, 8) < target; polls++) {
-        if (polls % WWI_MLX5_POLLS_PER_LOOK != 0) {
-            counter == &queue->rung ? wwi_mlx5_submit(queue) : wwi_mlx5_reap(queue);
-        } else if (!doom && !syndrome) {
-            doom = wwi_idle(&pe, &patience, op, peer);
-            syndrome = wwi_acquire(&queue->syndrome, 8);
+    for (unsigned polls = 1; wwi_peek(job->counter, 8) < job->target; polls++) {
+        if (polls % WWI_MLX5_POLLS_PER_LOOK == 0) {
+            WWI_TRY(wwi_mlx5_look(job));
+        } else if (job->counter == &job->queue->rung) {
+            wwi_mlx5_submit(job->queue);
         } else {
-            doom = syndrome ? wwi_mlx5_blame(&pe, syndrome, op, peer) : doom;
-            bool left = doom == wwi_fault_word(WWI_LEFT, op, pe.number, peer);
-            return left && wwi_failure(&pe) == WW_OK ? WW_PENDING : wwi_fail_with(&pe, doom);
+            wwi_mlx5_reap(job->queue);
         }
     }
     wwi_acquire_peeked();
     return WW_OK;
 }
 
-WWI_FN void wwi_mlx5_write(wwi_mlx5_queue *queue, uint64_t index, wwi_mlx5_request request) {
-    wwi_mlx5_entry entry = wwi_mlx5_encode(queue->number, index, request);
-    uint64_t *words = queue->requests[index & (queue->request_entries - 1)].words;
-    WWI_UNROLL
-    for (int i = 0; i < 8; i += 2) {
-        wwi_store_pair(&words[i], entry.words[i], entry.words[i + 1]);
-    }
-    wwi_mlx5_order();
-    wwi_update(&queue->written[(index & (queue->window - 1)) / 64], 8, WW_ATOMIC_XOR,
-               UINT64_C(1) << (index % 64), 0, false);
-}
-
-typedef struct wwi_mlx5_job {
-    wwi_op op;
-    uint32_t size;
-    uint16_t peer;
-    uint8_t opcode;
-    bool wait;
-    uint64_t offset;
-    uint64_t operand; /* of a put or get: the local offset */
-    uint64_t expected;
-} wwi_mlx5_job;
-
-typedef struct wwi_mlx5_reply {
-    ww_status status;
-    uint64_t old;
-} wwi_mlx5_reply;
-
 /* Whether the answer comes to a landing word, where somebody will read it. */
-WWI_PURE bool wwi_mlx5_lands(wwi_mlx5_job job) {
-    return job.wait && job.op != WWI_PUT && job.op != WWI_GET;
+WWI_PURE bool wwi_mlx5_lands(const wwi_mlx5_job *job) {
+    return job->wait && job->op != WWI_PUT && job->op != WWI_GET;
 }
 
-WWI_FN wwi_mlx5_request wwi_mlx5_request_for(const ww_pe *pe, const wwi_mlx5_queue *queue,
-                                             wwi_mlx5_job job, uint32_t place) {
-    const wwi_mlx5 *mlx5 = wwi_state_of(pe)->mlx5;
+WWI_FN uint32_t wwi_mlx5_place(const wwi_mlx5_job *job) {
+    return (uint32_t)job->index & (job->queue->window - 1);
+}
+
+WWI_FN wwi_mlx5_request wwi_mlx5_request_for(const wwi_mlx5_job *job) {
+    const wwi_mlx5 *mlx5 = wwi_state_of(job->pe)->mlx5;
+    const wwi_mlx5_queue *queue = job->queue;
     wwi_mlx5_request request = {
-        job.opcode, job.size,    queue->remote_key, 0, queue->remote_heap + job.offset,
-        0,          job.operand, job.expected};
-    if (job.op == WWI_PUT || job.op == WWI_GET) {
-        request.local = (uintptr_t)pe->base + job.operand;
+        job->opcode, job->size,    queue->remote_key, 0, queue->remote_heap + job->offset,
+        0,           job->operand, job->expected};
+    if (job->op == WWI_PUT || job->op == WWI_GET) {
+        request.local = (uintptr_t)job->pe->base + job->operand;
         request.local_key = mlx5->heap_key;
-    } else if (job.op != WWI_PUT_VALUE) {
-        request.local = queue->landing_address + (UINT64_C(8) * (job.wait ? place : queue->window));
+    } else if (job->op != WWI_PUT_VALUE) {
+        request.local = queue->landing_address +
+                        (UINT64_C(8) * (job->wait ? wwi_mlx5_place(job) : queue->window));
         request.local_key = mlx5->landing_key;
     }
     return request;
 }
 
-WWI_FN ww_status wwi_mlx5_post(uint64_t *old, const ww_pe *pe, wwi_mlx5_job job) {
-    const wwi_mlx5 *mlx5 = wwi_state_of(pe)->mlx5;
-    wwi_mlx5_queue *queue =
-        &mlx5->queues[(job.peer * mlx5->per_peer) + (wwi_mlx5_issuer() % mlx5->per_peer)];
-    uint64_t index = wwi_update(&queue->reserved, 8, WW_ATOMIC_ADD, 1, 0, true);
-    uint32_t place = (uint32_t)index & (queue->window - 1);
-    if (job.op == WWI_GET && !job.wait) {
-        wwi_mlx5_raise(&queue->gets_end, index + 1);
+WWI_OUTLINED void wwi_mlx5_write(const wwi_mlx5_job *job) {
+    wwi_mlx5_entry entry =
+        wwi_mlx5_encode(job->queue->number, job->index, wwi_mlx5_request_for(job));
+    uint64_t *words = job->queue->requests[job->index & (job->queue->request_entries - 1)].words;
+    WWI_UNROLL
+    for (int i = 0; i < 8; i += 2) {
+        wwi_store_pair(&words[i], entry.words[i], entry.words[i + 1]);
     }
-    if (index >= queue->window) {
-        WWI_TRY(wwi_mlx5_await(*pe, queue, &queue->completed, index + 1 - queue->window, job.op,
-                               job.peer));
+    wwi_mlx5_order();
+    wwi_update(&job->queue->written[wwi_mlx5_place(job) / 64], 8, WW_ATOMIC_XOR,
+               UINT64_C(1) << (job->index % 64), 0, false);
+}
+
+WWI_FN ww_status wwi_mlx5_post(wwi_mlx5_job *job) {
+    const wwi_mlx5 *mlx5 = wwi_state_of(job->pe)->mlx5;
+    job->queue = &mlx5->queues[((unsigned)job->peer * mlx5->per_peer) +
+                               (wwi_mlx5_issuer() % mlx5->per_peer)];
+    job->index = wwi_update(&job->queue->reserved, 8, WW_ATOMIC_ADD, 1, 0, true);
+    if (job->op == WWI_GET && !job->wait) {
+        wwi_mlx5_raise(&job->queue->gets_end, job->index + 1);
+    }
+    if (job->index >= job->queue->window) {
+        WWI_TRY(wwi_mlx5_await(job, &job->queue->completed, job->index + 1 - job->queue->window));
     }
     if (wwi_mlx5_lands(job)) {
-        WWI_TRY(wwi_mlx5_await(*pe, queue, &queue->vacant[place], 1, job.op, job.peer));
-        wwi_store(&queue->vacant[place], 8, 0);
+        WWI_TRY(wwi_mlx5_await(job, &job->queue->vacant[wwi_mlx5_place(job)], 1));
+        wwi_store(&job->queue->vacant[wwi_mlx5_place(job)], 8, 0);
     }
-    wwi_mlx5_write(queue, index, wwi_mlx5_request_for(pe, queue, job, place));
-    WWI_TRY(wwi_mlx5_await(*pe, queue, &queue->rung, index + 1, job.op, job.peer));
-    if (job.wait) {
-        WWI_TRY(wwi_mlx5_await(*pe, queue, &queue->completed, index + 1, job.op, job.peer));
+    wwi_mlx5_write(job);
+    WWI_TRY(wwi_mlx5_await(job, &job->queue->rung, job->index + 1));
+    if (job->wait) {
+        WWI_TRY(wwi_mlx5_await(job, &job->queue->completed, job->index + 1));
     }
     if (wwi_mlx5_lands(job)) {
         /* An atomic's reply is in the host's byte order: Linux offers mlx5's atomics only once it
          * has put the adapter in that mode. */
-        *old = wwi_mlx5_low_bytes(wwi_acquire(&queue->landing[place], 8), job.size);
+        job->old = wwi_mlx5_low_bytes(wwi_acquire(&job->queue->landing[wwi_mlx5_place(job)], 8),
+                                      job->size);
         wwi_order(false);
-        wwi_store(&queue->vacant[place], 8, 1);
+        wwi_store(&job->queue->vacant[wwi_mlx5_place(job)], 8, 1);
     }
     return WW_OK;
 }
 
 /* What is sent to a PE that has left counts as done, but nothing can be fetched from it. */
-WWI_FN ww_status wwi_mlx5_judge(const ww_pe *pe, ww_status status, bool fetches, wwi_op op,
-                                int peer) {
+WWI_FN ww_status wwi_mlx5_judge(const wwi_mlx5_job *job, ww_status status, bool fetches) {
     if (status != WW_PENDING) {
         return status;
     }
-    return fetches ? wwi_fail(pe, WWI_LEFT, op, peer) : WW_OK;
+    return fetches ? wwi_fail(job->pe, WWI_LEFT, job->op, job->peer) : WW_OK;
 }
 
-WWI_OUTLINED wwi_mlx5_reply wwi_mlx5_issue(ww_pe pe, wwi_mlx5_job job) {
-    wwi_mlx5_reply reply = {WW_OK, 0};
-    reply.status = wwi_mlx5_judge(&pe, wwi_mlx5_post(&reply.old, &pe, job),
-                                  job.op == WWI_GET || wwi_mlx5_lands(job), job.op, job.peer);
-    return reply;
+WWI_OUTLINED ww_status wwi_mlx5_issue(wwi_mlx5_job *job) {
+    ww_status status = wwi_mlx5_post(job);
+    return wwi_mlx5_judge(job, status, job->op == WWI_GET || wwi_mlx5_lands(job));
 }
 
 /* A put or get of up to 1 GiB between the heaps. With `wait` it is complete on return. */
 WWI_FN ww_status wwi_mlx5_move(const ww_pe *pe, wwi_op op, int peer, uint64_t remote_offset,
                                uint64_t local_offset, uint64_t size, bool wait) {
-    uint8_t opcode = op == WWI_PUT ? WWI_MLX5_OP_WRITE : WWI_MLX5_OP_READ;
-    wwi_mlx5_job job = {op,   (uint32_t)size, (uint16_t)peer, opcode,
-                        wait, remote_offset,  local_offset,   0};
-    return size ? wwi_mlx5_issue(*pe, job).status : WW_OK;
+    wwi_mlx5_job job =
+        wwi_mlx5_job_for(pe, op, peer, op == WWI_PUT ? WWI_MLX5_OP_WRITE : WWI_MLX5_OP_READ,
+                         remote_offset, (uint32_t)size, local_offset, wait);
+    return size ? wwi_mlx5_issue(&job) : WW_OK;
 }
 
 WWI_FN ww_status wwi_mlx5_store(const ww_pe *pe, int peer, uint64_t offset, uint64_t value,
                                 unsigned size) {
-    wwi_mlx5_job job = {WWI_PUT_VALUE, size,   (uint16_t)peer, WWI_MLX5_OP_WRITE,
-                        false,         offset, value,          0};
-    return wwi_mlx5_issue(*pe, job).status;
+    wwi_mlx5_job job =
+        wwi_mlx5_job_for(pe, WWI_PUT_VALUE, peer, WWI_MLX5_OP_WRITE, offset, size, value, false);
+    return wwi_mlx5_issue(&job);
 }
 
 /* Reads 1 to 8 bytes, or updates 8. With no `old` it does not wait. */
 WWI_FN ww_status wwi_mlx5_fetch(uint64_t *old, const ww_pe *pe, int peer, uint64_t offset,
                                 unsigned size, wwi_mlx5_fetch_kind kind, uint64_t operand,
                                 uint64_t expected) {
-    wwi_op op = kind == WWI_MLX5_READ ? WWI_GET_VALUE : WWI_ATOMIC;
-    wwi_mlx5_job job = {op,          size,   (uint16_t)peer, (uint8_t)kind,
-                        old != NULL, offset, operand,        expected};
-    wwi_mlx5_reply reply = wwi_mlx5_issue(*pe, job);
+    wwi_mlx5_job job = wwi_mlx5_job_for(pe, kind == WWI_MLX5_READ ? WWI_GET_VALUE : WWI_ATOMIC,
+                                        peer, (uint8_t)kind, offset, size, operand, old != NULL);
+    job.expected = expected;
+    ww_status status = wwi_mlx5_issue(&job);
     if (old) {
-        *old = reply.old;
+        *old = job.old;
     }
-    return reply.status;
+    return status;
 }
 
 /* Completes all that this PE has posted: a call that has returned has been rung for. */
-WWI_FN ww_status wwi_mlx5_quiet(const ww_pe *pe) {
-    const wwi_mlx5 *mlx5 = wwi_state_of(pe)->mlx5;
+WWI_OUTLINED ww_status wwi_mlx5_quiet(const ww_pe *pe) {
+    wwi_mlx5_job job = wwi_mlx5_job_for(pe, WWI_QUIET, 0, 0, 0, 0, 0, true);
     WWI_ROLLED
-    for (unsigned i = 0; i < (unsigned)pe->count * mlx5->per_peer; i++) {
-        wwi_mlx5_queue *queue = &mlx5->queues[i];
-        uint64_t rung = wwi_load(&queue->rung, 8);
-        if (wwi_peek(&queue->completed, 8) < rung) {
-            int peer = (int)(i / mlx5->per_peer);
-            ww_status status = wwi_mlx5_await(*pe, queue, &queue->completed, rung, WWI_QUIET, peer);
-            bool fetches = wwi_load(&queue->completed, 8) < wwi_load(&queue->gets_end, 8);
-            WWI_TRY(wwi_mlx5_judge(pe, status, fetches, WWI_QUIET, peer));
+    for (unsigned i = 0; i < (unsigned)job.pe->count * wwi_state_of(job.pe)->mlx5->per_peer; i++) {
+        const wwi_mlx5 *mlx5 = wwi_state_of(job.pe)->mlx5;
+        job.queue = &mlx5->queues[i];
+        uint64_t rung = wwi_load(&job.queue->rung, 8);
+        if (wwi_peek(&job.queue->completed, 8) < rung) {
+            job.peer = (int)(i / mlx5->per_peer);
+            ww_status status = wwi_mlx5_await(&job, &job.queue->completed, rung);
+            bool fetches = wwi_load(&job.queue->completed, 8) < wwi_load(&job.queue->gets_end, 8);
+            WWI_TRY(wwi_mlx5_judge(&job, status, fetches));
         }
     }
     wwi_acquire_peeked();

@@ -33,11 +33,12 @@ typedef struct wwi_condition {
     uint64_t value;
 } wwi_condition;
 
-WWI_OUTLINED wwi_outcome wwi_wait_long(ww_pe pe, wwi_condition wanted, int from, wwi_fault fault) {
-    wwi_outcome seen = {fault ? wwi_refuse(&pe, fault, WWI_WAIT, from) : WW_OK, 0};
+WWI_OUTLINED wwi_outcome wwi_wait_long(const ww_pe *pe, wwi_condition wanted, int from,
+                                       wwi_fault fault) {
+    wwi_outcome seen = {fault ? wwi_refuse(pe, fault, WWI_WAIT, from) : WW_OK, 0};
     wwi_patience patience = WWI_ZERO;
     while (seen.status == WW_OK) {
-        uint64_t doom = wwi_idle(&pe, &patience, WWI_WAIT, from);
+        uint64_t doom = wwi_idle(pe, &patience, WWI_WAIT, from);
         WWI_ROLLED
         for (int polls = 0; polls < WWI_POLLS_PER_LOOK; polls++) {
             seen.bits = wwi_peek(wanted.word, wwi_dtype_size(wanted.dtype));
@@ -45,7 +46,7 @@ WWI_OUTLINED wwi_outcome wwi_wait_long(ww_pe pe, wwi_condition wanted, int from,
                 return seen;
             }
         }
-        seen.status = doom ? wwi_fail_with(&pe, doom) : WW_OK;
+        seen.status = doom ? wwi_fail_with(pe, doom) : WW_OK;
     }
     return seen;
 }
@@ -66,7 +67,7 @@ WWI_FN ww_status wwi_wait(uint64_t *seen, const ww_pe *pe, ww_scope scope, const
                 break;
             }
             if (!WWI_LIKELY(--polls > 0)) {
-                outcome = wwi_wait_long(*pe, wanted, from, fault);
+                outcome = wwi_wait_long(wwi_stored(pe), wanted, from, fault);
                 break;
             }
         }

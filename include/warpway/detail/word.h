@@ -58,6 +58,9 @@ WWI_FN ww_status wwi_touch(uint64_t *old, const ww_pe *pe, wwi_route route,
                                    access->size);
     }
 #endif
+    if (wwi_is_far(route.path) && !WWI_HAS_FAR) {
+        return wwi_refuse(pe, WWI_MAPPED_ONLY, access->op, wwi_peer_of(access->address));
+    }
     if (wwi_is_far(route.path)) {
         wwi_op form = wwi_form_of(access);
         wwi_request request = {form == WWI_SIGNAL ? WWI_PUT_VALUE : form,
@@ -162,8 +165,14 @@ WWI_FN ww_status wwi_put_signal(const ww_pe *pe, ww_scope scope, ww_address dest
                                 const void *source, uint64_t size, ww_signal signal) {
     wwi_access access = wwi_signal_access(signal);
     wwi_fault fault = wwi_check_signal(pe, signal);
-    if (fault || !wwi_word_route(pe, &access).found) {
-        return wwi_refuse(pe, fault ? fault : WWI_NO_PATH, WWI_SIGNAL, wwi_peer_of(signal.address));
+    if (!fault) {
+        wwi_route route = wwi_word_route(pe, &access);
+        fault = !route.found                             ? WWI_NO_PATH
+                : !WWI_HAS_FAR && wwi_is_far(route.path) ? WWI_MAPPED_ONLY
+                                                         : WWI_FINE;
+    }
+    if (fault) {
+        return wwi_refuse(pe, fault, WWI_SIGNAL, wwi_peer_of(signal.address));
     }
     WWI_TRY(wwi_put(pe, scope, destination, source, wwi_row(size), false));
     WWI_TRY(wwi_settle(pe, scope, false, wwi_is_on_network(pe, destination)));
