@@ -56,6 +56,9 @@ WWI_FN wwi_route wwi_move_route(const ww_pe *pe, ww_scope scope, wwi_op op, ww_a
 WWI_FN ww_status wwi_move_far(const ww_pe *pe, ww_scope scope, wwi_op op, wwi_route route,
                               ww_address remote, char *local, ww_tile tile, bool complete,
                               unsigned flags) {
+    if (wwi_is_file(remote) && !wwi_state_of(pe)->file_rings) {
+        return wwi_refuse(pe, WWI_NO_FILES, op, wwi_peer_of(remote));
+    }
     wwi_note(pe, op, scope, route, wwi_is_file(remote) ? 0 : wwi_peer_of(remote),
              tile.rows * tile.row_size);
     wwi_haul haul;

@@ -172,9 +172,6 @@ WWI_FN ww_status wwi_haul_in_place(wwi_haul *haul) {
 WWI_OUTLINED ww_status wwi_far_move(wwi_haul *haul, ww_scope scope) {
     const wwi_state *state = wwi_state_of(haul->pe);
     bool is_file = haul->path == WW_HEAP_FILE;
-    if (is_file && !state->file_rings) {
-        return wwi_refuse(haul->pe, WWI_NO_FILES, haul->op, wwi_peer_of(haul->remote));
-    }
     /* On the host, the proxy reaches the heap as well as the issuer does. */
     bool in_place = haul->path == WW_HEAP_VERBS || haul->path == WW_HEAP_MLX5 ||
                     (!WWI_SM && wwi_is_own(haul->pe, haul->local));
