@@ -356,7 +356,9 @@ static void on_errand_done(void *request, ucs_status_t status, void *wire) {
     ((ucx_wire *)wire)->errands--;
 }
 
-static void run_errand(ucx_peer *peer, __typeof__(ucp_ep_close_nbx) *errand, uint32_t flags) {
+typedef ucs_status_ptr_t errand_fn(ucp_ep_h endpoint, const ucp_request_param_t *request);
+
+static void run_errand(ucx_peer *peer, errand_fn *errand, uint32_t flags) {
     ucp_request_param_t request = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
                                                    UCP_OP_ATTR_FIELD_USER_DATA |
                                                    UCP_OP_ATTR_FIELD_FLAGS,

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include <ucm/api/ucm.h>
 #include <ucs/debug/debug.h>
 #include <ucs/debug/log_def.h>
 
@@ -85,11 +86,31 @@ static void restore_signals(const signal_state *before) {
     sigaltstack(&before->stack, NULL);
 }
 
+/* libucm patches mmap and munmap when it first gets its options, from libucs's constructor, though
+ * other threads may be running them. If its first options enable nothing, it waits until something
+ * needs the hooks. Where it does not load by itself, there is no preventing them. */
+static void put_off_memory_hooks(void) {
+    static const union {
+        ucm_global_config_t options;
+        char room_for_later_versions[1024];
+    } nothing = {.room_for_later_versions = {0}};
+    struct {
+        WW_SYMBOL_FIELD(ucm_set_global_opts)
+    } ucm;
+    void *library = dlopen("libucm.so.0", RTLD_LAZY | RTLD_LOCAL);
+    if (library && WW_SYMBOL_BIND(ucm, library, ucm_set_global_opts)) {
+        ucm.ucm_set_global_opts(&nothing.options);
+    }
+}
+
 static ww_status load(void) {
     signal_state before;
     note_signals(&before);
     loaded.shared = dlopen("libucs.so.0", RTLD_LAZY | RTLD_NOLOAD) != NULL;
     loaded.may_print = getenv("UCX_LOG_LEVEL") != NULL;
+    if (!loaded.shared) {
+        put_off_memory_hooks();
+    }
     void *library = dlopen("libucp.so.0", RTLD_NOW | RTLD_LOCAL);
     if (!library) {
         return ww_fail(WW_ERR_UNAVAILABLE,

@@ -1,5 +1,5 @@
-/* UCX, loaded on first use and kept from doing what the library must not: printing, and handling
- * signals. Only calls and layouts that UCX 1.13 has are used. */
+/* UCX, loaded on first use and kept from doing what the library must not: printing, handling
+ * signals and patching libc. Only calls and layouts that UCX 1.13 has are used. */
 #ifndef WW_PLATFORM_UCX_LIBRARY_H
 #define WW_PLATFORM_UCX_LIBRARY_H
 
