@@ -9,7 +9,7 @@ CONFIGURE = cmake -S . --log-level=NOTICE -DWARPWAY_CUFILE_PREFIX=$(CURDIR)/$(BU
 COMPILE = MAKEFLAGS=--no-print-directory cmake --build
 PYTEST = PYTHONPATH=$(CURDIR)/$(BUILD)/python $(VENV)/bin/pytest
 
-.PHONY: bench bench-heap bench-site bench-storage
+.PHONY: bench bench-heap bench-proxy bench-site bench-storage
 .PHONY: all deps demo test test-build test-sanitized test-threads lint check-cft wheel gpu-kit clean
 
 all: deps
@@ -93,6 +93,9 @@ bench-storage: bench-site
 
 bench-heap: all $(VENV)/test-requirements.installed
 	$(VENV)/bin/python bench/heap.py --programs $(BUILD) --output $(BUILD)/heap.json $(BENCH_FLAGS)
+
+bench-proxy: all
+	python3 bench/proxy.py --programs $(BUILD) --output $(BUILD)/proxy.json $(BENCH_FLAGS)
 
 clean:
 	rm -rf $(BUILD)

@@ -1,0 +1,99 @@
+"""ucx_perftest's bandwidth over TCP on loopback, as rows like those of proxy_bench.cu."""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import itertools
+import multiprocessing
+import re
+import socket
+import struct
+import subprocess
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+Row = dict[str, Any]
+
+TESTS = ["ucp_put_bw", "ucp_am_bw", "tag_bw"]
+SIZES = [256 << 10, 1 << 20, 4 << 20]
+WINDOWS = [4, 32]
+BYTES = 128 << 20
+# UCX's own segments, and those that Warpway asks for.
+SEGMENTS = {
+    "default segments": {},
+    "260K segments": {"UCX_TCP_TX_SEG_SIZE": "260K", "UCX_TCP_RX_SEG_SIZE": "260K"},
+}
+DEADLINE = 20
+FIRST_PORT = 13337
+
+CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
+SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+
+
+def leave_the_network() -> bool:
+    """Moves this process to a network of its own, with only loopback, if the system lets it."""
+    unshare = ctypes.CDLL(None).unshare
+    if unshare(CLONE_NEWNET) != 0 and unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0:
+        return False
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+    return True
+
+
+def output_of(command: list[str], environment: dict[str, str]) -> str:
+    return subprocess.check_output(command, env=environment, text=True, timeout=DEADLINE)
+
+
+def is_listening(port: int) -> bool:
+    return f":{port:04X} 00000000:0000 0A" in Path("/proc/self/net/tcp").read_text()
+
+
+def output_of_pair(command: list[str], environment: dict[str, str], port: int) -> str:
+    command = [*command, "-p", str(port)]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as server:
+        try:
+            deadline = time.monotonic() + DEADLINE
+            while server.poll() is None and not is_listening(port) and time.monotonic() < deadline:
+                time.sleep(0.002)
+            return output_of([*command, "127.0.0.1"], environment)
+        finally:
+            server.kill()
+
+
+def seconds_in(output: str) -> float:
+    """Of one message: the column overall_lat, in microseconds."""
+    lines = re.findall(r"^ *\d+(?:,[\d.]+){7}$", output, re.MULTILINE)
+    if not lines:
+        raise ValueError(f"ucx_perftest printed no result: {output[-200:]!r}")
+    return float(lines[-1].split(",")[3]) / 1e6
+
+
+def sweep(tool: str, environment: dict[str, str]) -> list[Row]:
+    """The server's handshake listens on every interface, so a pair runs only in a private network.
+    Elsewhere one thread plays both ends, which is slower."""
+    private = leave_the_network()
+    name = f"ucx_perftest, {'processes' if private else 'one thread'}"
+    rows = []
+    settings = itertools.product(TESTS, SIZES, WINDOWS, SEGMENTS)
+    for port, (test, size, window, segments) in enumerate(settings, FIRST_PORT):
+        count = BYTES // size
+        command = [tool, "-t", test, "-s", str(size), "-O", str(window), "-f", "-v"]
+        command += ["-n", str(count), "-w", str(count // 8)]
+        tuned = SEGMENTS[segments] | environment
+        if private:
+            output = output_of_pair(command, tuned, port)
+        else:
+            output = output_of([*command, "-l"], tuned)
+        row = {"case": name, "shape": f"{test}, {size >> 10} KiB, window {window}, {segments}"}
+        # The tool does not check its bytes.
+        figures = {"bytes": size, "count": count, "seconds": seconds_in(output), "verified": None}
+        rows.append(row | figures)
+    return rows
+
+
+def measure(tool: str, environment: dict[str, str]) -> list[Row]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as apart:
+        return apart.submit(sweep, tool, environment).result()
