@@ -11,7 +11,28 @@ enum {
     EXIT_USAGE = 2
 };
 
+/* The flags of bench write-bw. What is 0 or NULL was not given. */
+typedef struct write_arguments {
+    const char *server;
+    const char *bind;
+    const char *port;
+    const char *nic;
+    const char *gid_index;
+    const char *gpu;
+    const char *initiator;
+    const char *baseline;
+    uint64_t size;
+    uint64_t iterations;
+    uint64_t repeats;
+    uint64_t queue_pairs;
+    bool all_sizes;
+    bool latency;
+    bool trusted_fabric;
+} write_arguments;
+
 typedef struct arguments {
+    const char *const *words; /* of the command line, with NULL after the last */
+    const char *layer;        /* that `fail` names, or NULL */
     const char *const *models;
     size_t model_count;
     const char **tensors; /* NULL for all */
@@ -33,6 +54,7 @@ typedef struct arguments {
     uint64_t depth;
     uint64_t time_ms;
     uint64_t pes;
+    write_arguments write;
     bool processes;
     bool no_verify;
     bool digest;
@@ -58,6 +80,7 @@ extern const command doctor_command;
 extern const command bench_heap_command;
 extern const command bench_io_command;
 extern const command bench_load_command;
+extern const command bench_write_bw_command;
 
 /* These say what went wrong, on standard error and with --json on standard output too, and return
  * the exit status. */

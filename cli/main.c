@@ -26,6 +26,7 @@ typedef struct flag {
     size_t field;
     uint64_t most;      /* of a number */
     const char *wanted; /* what a number must be */
+    char letter;        /* of its short form, if it has one */
 } flag;
 
 #define FIELD(name) .field = offsetof(arguments, name)
@@ -67,14 +68,47 @@ static const flag flags[] = {
      "generate N tensors of 2 to 8 kB instead of Llama-like shapes", FIELD(small_tensors), 1000000,
      "a number from 1 to 1000000"},
     {'f', TEXT, "dir", "FOLDER", "where to generate the data (default /var/tmp)", FIELD(folder)},
+    {'C', TEXT, "connect", "ADDRESS", "be the client of the server there", FIELD(write.server),
+     .letter = 'c'},
+    {'B', TEXT, "bind", "ADDRESS", "where the server listens (default 127.0.0.1)",
+     FIELD(write.bind)},
+    {'R', TEXT, "port", "PORT", "TCP port (default 18515); with 0 a server takes a free one",
+     FIELD(write.port), .letter = 'p'},
+    {'N', TEXT, "nic", "NAME", "such as mlx5_0 or mlx5_0:2; the default is the nearest to the GPU",
+     FIELD(write.nic), .letter = 'd'},
+    {'x', TEXT, "gid-index", "N", "the port's GID; the default prefers RoCE v2 over IPv4",
+     FIELD(write.gid_index), .letter = 'x'},
+    {'G', TEXT, "gpu", "GPU", "index or PCI address; the default is the nearest to the NIC",
+     FIELD(write.gpu)},
+    {'V', TEXT, "via", "PATH", "verbs, mlx5 or ucx; auto is verbs if there is an active port",
+     FIELD(via)},
+    {'I', TEXT, "initiator", "WHO", "gpu or cpu: what issues the writes; gpu if there is one",
+     FIELD(write.initiator)},
+    {'z', NUMBER, "size", "BYTES", "of a write (default 64K); on a server, the largest (8M)",
+     FIELD(write.size), WW_WRITE_MOST_BYTES, "a size from 1 to 1G", 's'},
+    {'a', SWITCH, "all", NULL, "every power of two from 2 bytes to 8M, or to --size",
+     FIELD(write.all_sizes), .letter = 'a'},
+    {'W', NUMBER, "iterations", "N", "writes in a repeat; the default is about 0.1 s of them",
+     FIELD(write.iterations), 1000000000, "a number from 1 to 1000000000", 'n'},
+    {'E', NUMBER, "repeat", "N", "timed repeats of each size (default 5)", FIELD(write.repeats),
+     100, "a number from 1 to 100"},
+    {'Q', NUMBER, "queue-pairs", "N", "the same on both sides (default 1)",
+     FIELD(write.queue_pairs), WW_WRITE_QUEUE_PAIRS, "a number from 1 to 8", 'q'},
+    {'L', SWITCH, "latency", NULL, "time one write and its completion at a time",
+     FIELD(write.latency)},
+    {'F', SWITCH, "trusted-fabric", NULL, "allow traffic that leaves this machine; on both sides",
+     FIELD(write.trusted_fabric)},
+    {'A', TEXT, "baseline", "FILE", "compare with an earlier --json, and fail on a regression",
+     FIELD(write.baseline)},
     {'j', SWITCH, "json", NULL, "print one JSON document and nothing else", FIELD(json)},
-    {'h', HELP, "help", NULL, "show this text", .field = 0},
+    {'h', HELP, "help", NULL, "show this text", .letter = 'h'},
 };
 #define FLAG_COUNT (sizeof flags / sizeof *flags)
 
 static const command *const commands[] = {
     &load_command,   &inspect_command,  &verify_command,     &convert_command,
-    &doctor_command, &bench_io_command, &bench_load_command, &bench_heap_command};
+    &doctor_command, &bench_io_command, &bench_load_command, &bench_heap_command,
+    &bench_write_bw_command};
 #define COMMAND_COUNT (sizeof commands / sizeof(command *))
 
 static const char model_help[] =
@@ -86,7 +120,7 @@ static void print_overview(FILE *stream) {
           stream);
     for (size_t i = 0; i < COMMAND_COUNT; i++) {
         const command *entry = commands[i];
-        fprintf(stream, "  %-11s %-11s %s\n", entry->name, entry->operands, entry->summary);
+        fprintf(stream, "  %-14s %-11s %s\n", entry->name, entry->operands, entry->summary);
     }
     fprintf(stream, "\n%sRun `warpway COMMAND --help` for its flags, or `warpway --version`.\n",
             model_help);
@@ -104,19 +138,42 @@ static void print_help(const command *chosen) {
            chosen->name, chosen->operands, strstr(chosen->operands, "MODEL") ? model_help : "");
     for (const flag *entry = flags; entry < flags + FLAG_COUNT; entry++) {
         if (strchr(chosen->codes, entry->code)) {
-            printf("  --%s %-*s %s\n", entry->name, 15 - (int)strlen(entry->name),
-                   entry->value ? entry->value : "", entry->help);
+            int used = entry->letter ? printf("  -%c,", entry->letter) : printf(" ");
+            used += printf(" --%s %s", entry->name, entry->value ? entry->value : "");
+            printf("%*s %s\n", used < 24 ? 24 - used : 0, "", entry->help);
         }
     }
     printf("\n%s\n", chosen->detail);
 }
 
-/* Returns what the value should have been, or NULL if it is good. */
-static const char *apply(arguments *given, int code, const char *value, const char **tensors) {
+/* What getopt returns for a long flag: its place in the table, above every letter. */
+#define LONG_FORM 256
+
+static const flag *find_flag(const command *chosen, int found) {
     const flag *entry = flags;
-    while (entry < flags + FLAG_COUNT - 1 && entry->code != code) {
+    while (entry < flags + FLAG_COUNT - 1 && found != LONG_FORM + (entry - flags) &&
+           !(found == entry->letter && strchr(chosen->codes, entry->code))) {
         entry++;
     }
+    return entry;
+}
+
+static void list_flags(struct option *options, char *letters, const command *chosen) {
+    for (const flag *entry = flags; entry < flags + FLAG_COUNT; entry++) {
+        if (!strchr(chosen->codes, entry->code)) {
+            continue;
+        }
+        *options++ = (struct option){entry->name, entry->value != NULL, NULL,
+                                     LONG_FORM + (int)(entry - flags)};
+        if (entry->letter) {
+            letters += sprintf(letters, "%c%s", entry->letter, entry->value ? ":" : "");
+        }
+    }
+}
+
+/* Returns what the value should have been, or NULL if it is good. */
+static const char *apply(arguments *given, const flag *entry, const char *value,
+                         const char **tensors) {
     void *field = (char *)given + entry->field;
     if (entry->kind == NUMBER) {
         uint64_t *number = field;
@@ -131,7 +188,7 @@ static const char *apply(arguments *given, int code, const char *value, const ch
         given->tensors = tensors;
         tensors[given->tensor_count++] = value;
     }
-    bool bad_cache = code == 'c' && strcmp(value, "cached") != 0 && strcmp(value, "cold") != 0 &&
+    bool bad_cache = entry->code == 'c' && strcmp(value, "cached") != 0 && strcmp(value, "cold") != 0 &&
                      strcmp(value, "both") != 0;
     return bad_cache ? "cached, cold or both" : NULL;
 }
@@ -139,18 +196,10 @@ static const char *apply(arguments *given, int code, const char *value, const ch
 static int run_command(const command *chosen, arguments *given, int argc, char **argv,
                        const char **tensors) {
     struct option options[FLAG_COUNT + 1] = {0};
-    size_t count = 0;
-    for (const flag *entry = flags; entry < flags + FLAG_COUNT; entry++) {
-        if (strchr(chosen->codes, entry->code)) {
-            options[count++] =
-                (struct option){entry->name, entry->value != NULL, NULL, entry->code};
-        }
-    }
-    for (int code = 0, index = 0; (code = getopt_long(argc, argv, ":h", options, &index)) != -1;) {
-        if (code == 'h') {
-            print_help(chosen);
-            return EXIT_DONE;
-        }
+    char letters[(2 * FLAG_COUNT) + 2] = ":";
+    list_flags(options, letters + 1, chosen);
+    given->layer = chosen == &bench_write_bw_command ? "usage" : NULL;
+    for (int code = 0; (code = getopt_long(argc, argv, letters, options, NULL)) != -1;) {
         if (code == '?' || code == ':') {
             char letter[] = {'-', (char)optopt, '\0'};
             bool is_long = strncmp(argv[optind - 1], "--", 2) == 0;
@@ -158,9 +207,14 @@ static int run_command(const command *chosen, arguments *given, int argc, char *
                         is_long ? argv[optind - 1] : letter,
                         code == ':' ? "needs a value" : "is not understood", chosen->name);
         }
-        const char *wanted = apply(given, code, optarg, tensors);
+        const flag *entry = find_flag(chosen, code);
+        if (entry->kind == HELP) {
+            print_help(chosen);
+            return EXIT_DONE;
+        }
+        const char *wanted = apply(given, entry, optarg, tensors);
         if (wanted) {
-            return fail(given, EXIT_USAGE, "--%s needs %s, not \"%s\"", options[index].name, wanted,
+            return fail(given, EXIT_USAGE, "--%s needs %s, not \"%s\"", entry->name, wanted,
                         optarg);
         }
     }
@@ -204,7 +258,7 @@ static int dispatch(arguments *given, int argc, char **argv, const char **tensor
     }
     return fail(given, EXIT_USAGE,
                 "\"%s\" is not a command; choose load, inspect, verify, convert, doctor, bench io, "
-                "bench load or bench heap",
+                "bench load, bench heap or bench write-bw",
                 name);
 }
 
@@ -222,14 +276,21 @@ int main(int argc, char **argv) {
     prepare_for_limits();
     setlocale(LC_CTYPE, "C.UTF-8");
     arguments given = {.folder = "/var/tmp", .cache = "both", .size = 2000000000, .repeat = 3};
+    /* A copy, since getopt reorders them. */
+    const char **words = (const char **)calloc((size_t)argc + 1, sizeof(char *));
+    for (int i = 0; words && i < argc; i++) {
+        words[i] = argv[i];
+    }
+    given.words = words;
     /* Looked for first, so that a mistake in an earlier flag is reported as JSON too. */
     for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
         given.json |= strcmp(argv[i], "--json") == 0;
     }
     const char **tensors = (const char **)calloc((size_t)argc + 1, sizeof(char *));
-    int status = tensors ? dispatch(&given, argc, argv, tensors)
+    int status = tensors && words ? dispatch(&given, argc, argv, tensors)
                          : fail(&given, EXIT_FAILED, "out of memory");
     free((void *)tensors);
+    free((void *)words);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         fprintf(stderr, "warpway: cannot write the output: %s\n", strerror(errno));
         return EXIT_FAILED;

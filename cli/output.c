@@ -11,7 +11,8 @@ int fail(const arguments *given, int exit_status, const char *format, ...) {
     char message[2048];
     va_list values;
     va_start(values, format);
-    vsnprintf(message, sizeof message, format, values);
+    int used = given->layer ? snprintf(message, sizeof message, "%s: ", given->layer) : 0;
+    vsnprintf(message + used, sizeof message - (size_t)used, format, values);
     va_end(values);
     fputs("warpway: ", stderr);
     print_text(stderr, message, strlen(message));
@@ -19,6 +20,10 @@ int fail(const arguments *given, int exit_status, const char *format, ...) {
     if (given->json) {
         json_object(NULL);
         json_text("error", message);
+        if (given->layer) {
+            json_text("layer", given->layer);
+            json_bool("verified", false);
+        }
         json_object_end();
     }
     return exit_status;

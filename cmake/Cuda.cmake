@@ -39,6 +39,8 @@ if(WARPWAY_CUDA AND WARPWAY_NVCC)
 
   embed_kernels(kernels module.cu)
   embed_kernels(heap heap_module.cu include/warpway/*.h include/warpway/detail/*)
+  embed_kernels(write write_module.cu include/warpway/*.h include/warpway/*.cuh include/warpway/detail/*)
+  target_sources(warpway_objects PRIVATE src/platform/gpu_write.c)
   target_sources(warpway_objects PRIVATE src/platform/cuda_driver.c src/platform/gpu.c
                                          src/platform/gpu_heap.c src/platform/gpu_multicast.c)
 
@@ -60,6 +62,7 @@ if(WARPWAY_CUDA AND WARPWAY_NVCC)
 else()
   target_sources(warpway_objects PRIVATE src/platform/gpu_absent.c src/platform/gpu_heap_absent.c
                                          src/platform/gpu_multicast_absent.c)
+  target_sources(warpway_objects PRIVATE src/platform/gpu_write_absent.c)
   message(NOTICE "Warpway: building for host memory only, since nvcc was not found or not wanted.")
 endif()
 

@@ -28,5 +28,6 @@
 #include <warpway/stream.h>
 #include <warpway/team.h>
 #include <warpway/text.h>
+#include <warpway/write_link.h>
 
 #endif

@@ -1,0 +1,121 @@
+/* Timed writes from one program's buffer into another's, over verbs, mlx5 or ucx: the engine of
+ * `warpway bench write-bw`. The caller carries the descriptors of the two ends across. With verbs
+ * or mlx5 the target may be any program that accepts RDMA WRITE.
+ *
+ * One thread at a time uses a link. */
+#ifndef WARPWAY_WRITE_LINK_H
+#define WARPWAY_WRITE_LINK_H
+
+#include <warpway/heap.h>
+#include <warpway/nic.h>
+
+#define WW_WRITE_MOST_BYTES (UINT64_C(1) << 30)
+#define WW_WRITE_QUEUE_PAIRS 8
+
+typedef struct ww_write_gpu {
+    char name[96];
+    char pci_address[20];
+    int cuda_version;    /* the driver's: 13000 for 13.0 */
+    int pcie_generation; /* of the narrowest link up to the CPU; both are 0 if unknown */
+    int pcie_width;
+} ww_write_gpu;
+
+/* For choosing a GPU. It creates no CUDA context. WW_ERR_NOT_FOUND if there is no driver. */
+WW_API ww_status ww_write_gpu_describe(ww_write_gpu *gpu, int ordinal);
+
+/* Where an end is on the fabric; all 0 over ucx. This and the next have no padding. */
+typedef struct ww_write_port {
+    uint8_t gid[16];
+    uint32_t gid_type; /* a ww_gid_type */
+    uint32_t lid;
+    uint32_t mtu; /* in bytes */
+} ww_write_port;
+
+/* What lets its holder write to an end. Keep it out of logs. */
+typedef struct ww_write_access {
+    uint64_t address; /* of the buffer */
+    uint64_t secret;
+    uint32_t key;
+    uint32_t reads; /* that may be outstanding */
+    uint32_t queue_pairs;
+    uint32_t numbers[WW_WRITE_QUEUE_PAIRS];
+    uint32_t first_packets[WW_WRITE_QUEUE_PAIRS];
+    uint32_t worker_size;
+    char worker[2048];
+} ww_write_access;
+
+typedef enum ww_write_role {
+    WW_WRITE_TARGET = 0,   /* in host memory */
+    WW_WRITE_FROM_CPU = 1, /* the calling thread issues the writes */
+    WW_WRITE_FROM_GPU = 2  /* a kernel does, with the calls of device.cuh */
+} ww_write_role;
+
+typedef struct ww_write_link_options {
+    size_t size;
+    ww_write_role role;
+    uint64_t largest; /* write, in bytes */
+    bool one_machine; /* UCX then keeps to loopback */
+    /* The device that holds the buffer, the network, the NIC and the deadline. */
+    const ww_context_options *context;
+} ww_write_link_options;
+
+typedef struct ww_write_end {
+    ww_write_port port;
+    ww_write_access access;
+    uint64_t capacity; /* a power of two: the bytes that writes may reach, from the buffer's start */
+    double timeout;    /* WARPWAY_TIMEOUT_MS, in seconds */
+    bool proxied;      /* writes pass through the proxy's thread */
+    /* The link owns these. */
+    const char *network; /* as ww_heap_network */
+    const char *staged;  /* why RDMA does not reach the buffer; NULL if it does, and over ucx */
+} ww_write_end;
+
+typedef struct ww_write_link ww_write_link;
+
+/* WW_ERR_NOT_FOUND means that a library is missing, and WW_ERR_NO_MEMORY that the buffer could not
+ * be allocated or registered. */
+WW_API ww_status ww_write_link_open(ww_write_link **link, const ww_write_link_options *options);
+WW_API void ww_write_link_close(ww_write_link *link);
+
+WW_API const ww_write_end *ww_write_link_end(const ww_write_link *link);
+
+/* Once, with the other end's, which may come straight from the network. A target's buffer must be
+ * at least the source's `capacity`. */
+WW_API ww_status ww_write_link_connect(ww_write_link *link, const ww_write_port *port,
+                                       const ww_write_access *access);
+
+/* Writes go round the cache-line-aligned places that fit in 64 KiB; a larger one has one place. */
+typedef struct ww_write_batch {
+    uint64_t bytes; /* of each write */
+    uint64_t count;
+    /* If not NULL, each write is completed before the next, and its seconds go here. */
+    double *latencies;
+    /* Issues in bursts that never wait for room, so that `issuing` is the cost of issuing alone. */
+    bool paced;
+    /* If not NULL, it is called often, and false ends the batch with WW_ERR_CANCELED. */
+    bool (*keep_going)(void *user);
+    void *user;
+} ww_write_batch;
+
+#define WW_WRITE_PATHS (WW_HEAP_UCX + 1)
+
+/* Times are in seconds. A kernel's are by its own clock, and leave out its launch. */
+typedef struct ww_write_result {
+    double seconds; /* from the first write until the last has completed */
+    double issuing; /* of a paced batch: those spent in issuing; a warp's mean */
+    /* These three are 0 unless the end is `proxied`. */
+    double proxy_working;
+    double proxy_starved;                /* it had room for a request, and there was none */
+    double proxy_blocked;                /* the network had its fill of requests */
+    uint64_t path_bytes[WW_WRITE_PATHS]; /* by ww_heap_path */
+} ww_write_result;
+
+/* For a source. WW_ERR_INVALID after connecting means that the target refused a write. */
+WW_API ww_status ww_write_link_run(ww_write_result *result, ww_write_link *link,
+                                   const ww_write_batch *batch);
+
+/* For a target, after batches of one shape. It compares every byte of the buffer and of the guards
+ * around it, written or not, and then wipes what was written. WW_ERR_CHECKSUM if any is wrong. */
+WW_API ww_status ww_write_link_verify(ww_write_link *link, uint64_t bytes, uint64_t count);
+
+#endif
