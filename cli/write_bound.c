@@ -24,7 +24,6 @@ write_bound write_bound_of(const write_evidence *seen) {
     if (meets(seen->gbits, seen->pcie_gbits, 0.75)) {
         return (write_bound){"PCIe or pairing", "the rate is at least 75% of the narrowest link's"};
     }
-    /* Even a paced put waits when staging is full, but then the proxy is not starved. */
     if (seen->issuing >= BUSY && (!seen->proxied || seen->proxy_starved >= MOSTLY)) {
         return (write_bound){seen->by_gpu ? "GPU issue rate" : "CPU issue rate",
                              "the rate is at least 80% of what the initiator can issue"};

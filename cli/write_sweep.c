@@ -30,10 +30,9 @@ static bool fail_batch(write_run *run, ww_status status) {
         (write_socket_has_news(&run->socket, PULSE_SECONDS) && !run->kind->keep_going(run))) {
         return false;
     }
-    if (status == WW_ERR_INVALID) {
+    if (status == WW_ERR_IO) {
         return write_fail(&run->failure, LAYER_REGISTRATION,
-                          "the server refused a write, so its key or its buffer is not what it "
-                          "announced: %s",
+                          "a write was refused; is the server's key or buffer not what it announced? %s",
                           ww_error_message());
     }
     bool lost = status == WW_ERR_PEER || status == WW_ERR_TIMEOUT;

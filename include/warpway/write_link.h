@@ -102,7 +102,7 @@ typedef struct ww_write_batch {
 /* Times are in seconds. A kernel's are by its own clock, and leave out its launch. */
 typedef struct ww_write_result {
     double seconds; /* from the first write until the last has completed */
-    double issuing; /* of a paced batch: those spent in issuing; a warp's mean */
+    double issuing; /* of a paced batch: those spent in issuing, or 0 if it had to wait */
     /* These three are 0 unless the end is `proxied`. */
     double proxy_working;
     double proxy_starved;                /* it had room for a request, and there was none */
@@ -110,7 +110,7 @@ typedef struct ww_write_result {
     uint64_t path_bytes[WW_WRITE_PATHS]; /* by ww_heap_path */
 } ww_write_result;
 
-/* For a source. WW_ERR_INVALID after connecting means that the target refused a write. */
+/* For a source. WW_ERR_IO means that the target refused a write. */
 WW_API ww_status ww_write_link_run(ww_write_result *result, ww_write_link *link,
                                    const ww_write_batch *batch);
 

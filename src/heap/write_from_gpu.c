@@ -10,6 +10,7 @@
 #define MOST_THREADS 1024
 #define MOST_IN_WINDOW 64
 #define MOST_COPIED_BY_THREAD 64
+#define FITS_IN_STAGING (4 * WW_MIB)
 
 ww_status ww_write_kernel_open(ww_write_link *link) {
     WW_TRY(ww_gpu_writer_open(&link->writer));
@@ -108,6 +109,9 @@ static ww_status run_job(ww_write_result *result, ww_write_link *link, const ww_
     WW_TRY(await_kernel(link, batch));
     WW_TRY(ww_heap_check(heap));
     WW_TRY(sum_up(result, link, warps));
+    if (!link->in_place && job->groups * job->bytes > FITS_IN_STAGING) {
+        result->issuing = 0;
+    }
     if (batch->latencies) {
         WW_TRY(ww_gpu_stream_copy(heap->stream, batch->latencies, job->latencies,
                                   wwi_row(batch->count * sizeof(double))));
