@@ -106,9 +106,9 @@ static const flag flags[] = {
 #define FLAG_COUNT (sizeof flags / sizeof *flags)
 
 static const command *const commands[] = {
-    &load_command,   &inspect_command,  &verify_command,     &convert_command,
-    &doctor_command, &bench_io_command, &bench_load_command, &bench_heap_command,
-    &bench_write_bw_command};
+    &load_command,       &inspect_command,    &verify_command,
+    &convert_command,    &doctor_command,     &bench_io_command,
+    &bench_load_command, &bench_heap_command, &bench_write_bw_command};
 #define COMMAND_COUNT (sizeof commands / sizeof(command *))
 
 static const char model_help[] =
@@ -188,8 +188,8 @@ static const char *apply(arguments *given, const flag *entry, const char *value,
         given->tensors = tensors;
         tensors[given->tensor_count++] = value;
     }
-    bool bad_cache = entry->code == 'c' && strcmp(value, "cached") != 0 && strcmp(value, "cold") != 0 &&
-                     strcmp(value, "both") != 0;
+    bool bad_cache = entry->code == 'c' && strcmp(value, "cached") != 0 &&
+                     strcmp(value, "cold") != 0 && strcmp(value, "both") != 0;
     return bad_cache ? "cached, cold or both" : NULL;
 }
 
@@ -288,7 +288,7 @@ int main(int argc, char **argv) {
     }
     const char **tensors = (const char **)calloc((size_t)argc + 1, sizeof(char *));
     int status = tensors && words ? dispatch(&given, argc, argv, tensors)
-                         : fail(&given, EXIT_FAILED, "out of memory");
+                                  : fail(&given, EXIT_FAILED, "out of memory");
     free((void *)tensors);
     free((void *)words);
     if (fflush(stdout) != 0 || ferror(stdout)) {

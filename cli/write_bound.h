@@ -10,7 +10,7 @@ typedef struct write_evidence {
     double link_gbits; /* of payload at this size, on the slower port */
     double pcie_gbits; /* of the narrowest link that the bytes cross */
     double neighbour;  /* messages a second at half the size, over those at this size */
-    double issuing; /* the rate, over the initiator's when nothing holds it up */
+    double issuing;    /* the rate, over the initiator's when nothing holds it up */
     double proxy_working;
     double proxy_starved;
     double proxy_blocked;

@@ -185,7 +185,7 @@ bool write_end_judge(write_run *run) {
 
 bool write_end_connect(write_run *run, const ww_write_access *access) {
     run->connected = ww_write_link_connect(run->link, &run->other.port, access) == WW_OK;
-    return run->connected || write_fail(&run->failure, LAYER_CONNECTION,
-                                        "cannot connect to the %s's end: %s", run->socket.role,
-                                        ww_error_message());
+    return run->connected ||
+           write_fail(&run->failure, LAYER_CONNECTION, "cannot connect to the %s's end: %s",
+                      run->socket.role, ww_error_message());
 }

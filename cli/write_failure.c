@@ -6,7 +6,8 @@
 #include <warpway/text.h>
 
 const char *const write_layer_names[LAYER_COUNT] = {
-    "", "usage", "missing library", "pairing", "memory registration", "connection", "measurement", "version"};
+    "",           "usage",       "missing library", "pairing", "memory registration",
+    "connection", "measurement", "version"};
 
 void write_failure_set(write_failure *failure, write_layer layer, const char *format, ...) {
     if (failure->layer != LAYER_NONE) {

@@ -118,9 +118,10 @@ static bool fail_without_gpu(write_run *run, const candidates *wanted, int count
     ww_write_gpu first;
     ww_status status = ww_write_gpu_describe(&first, 0);
     if (status != WW_OK) {
-        return write_fail(&run->failure, status == WW_ERR_NOT_FOUND ? LAYER_LIBRARY : LAYER_PAIRING,
-                          "there is no GPU to use: %s; `--device cpu --initiator cpu` runs without one",
-                          ww_error_message());
+        return write_fail(
+            &run->failure, status == WW_ERR_NOT_FOUND ? LAYER_LIBRARY : LAYER_PAIRING,
+            "there is no GPU to use: %s; `--device cpu --initiator cpu` runs without one",
+            ww_error_message());
     }
     return write_fail(&run->failure, LAYER_PAIRING,
                       "none of the %d GPUs that this process sees is %.200s; `nvidia-smi` lists "
@@ -135,8 +136,9 @@ static bool choose_pair(write_run *run, const candidates *wanted) {
     for (int gpu = 0; gpu < count; gpu++) {
         write_pairing pair = {.via = best->via, .gpu = gpu};
         if (ww_write_gpu_describe(&pair.gpu_facts, gpu) != WW_OK ||
-            (wanted->name && (wanted->pci < 0 ? gpu != wanted->index
-                                              : pci_number(pair.gpu_facts.pci_address) != wanted->pci))) {
+            (wanted->name &&
+             (wanted->pci < 0 ? gpu != wanted->index
+                              : pci_number(pair.gpu_facts.pci_address) != wanted->pci))) {
             continue;
         }
         if (!choose_nic(run, &pair)) {

@@ -76,8 +76,9 @@ static bool hear_header(write_run *run, header *next) {
     if (next->kind != FAILURE) {
         return true;
     }
-    if (next->size != sizeof theirs || !write_socket_receive(&run->socket, &theirs, sizeof theirs) ||
-        theirs.layer == LAYER_NONE || theirs.layer >= LAYER_COUNT) {
+    if (next->size != sizeof theirs ||
+        !write_socket_receive(&run->socket, &theirs, sizeof theirs) || theirs.layer == LAYER_NONE ||
+        theirs.layer >= LAYER_COUNT) {
         return fail_garbled(run);
     }
     return write_fail(&run->failure, (write_layer)theirs.layer, "the %s says: %.*s",
@@ -148,7 +149,8 @@ static bool finish(write_run *run) {
     return tell(run, DONE, NULL, 0) && hear(run, DONE, NULL, 0);
 }
 
-const write_server_kind write_warpway_server = {connect_to_server, keep_going, check, finish, NULL, ""};
+const write_server_kind write_warpway_server = {
+    connect_to_server, keep_going, check, finish, NULL, ""};
 
 static bool serve_check(write_run *run, header next) {
     shape written;

@@ -72,12 +72,12 @@ static bool ports_agree(write_failure *failure, const write_side *client,
                         const write_side *server) {
     bool same_type = client->port.gid_type == server->port.gid_type;
     if (!same_type || strcmp(gid_family(client), gid_family(server)) != 0) {
-        return write_fail(failure, LAYER_PAIRING,
-                          "the client's GID %s is %s, but the server's %s is %s; choose two of "
-                          "one kind with --gid-index, from those that `warpway doctor` lists",
-                          client->facts[FACT_GID], same_type ? gid_family(client) : gid_type(client),
-                          server->facts[FACT_GID],
-                          same_type ? gid_family(server) : gid_type(server));
+        return write_fail(
+            failure, LAYER_PAIRING,
+            "the client's GID %s is %s, but the server's %s is %s; choose two of "
+            "one kind with --gid-index, from those that `warpway doctor` lists",
+            client->facts[FACT_GID], same_type ? gid_family(client) : gid_type(client),
+            server->facts[FACT_GID], same_type ? gid_family(server) : gid_type(server));
     }
     return client->queue_pairs == server->queue_pairs ||
            write_fail(failure, LAYER_USAGE,

@@ -147,7 +147,8 @@ bool write_socket_send(write_socket *self, const void *bytes, size_t size) {
         if (!await(self, POLLOUT, deadline)) {
             return fail_silent(self);
         }
-        ssize_t sent = send(self->descriptor, (const char *)bytes + done, size - done, MSG_NOSIGNAL);
+        ssize_t sent =
+            send(self->descriptor, (const char *)bytes + done, size - done, MSG_NOSIGNAL);
         if (sent < 0 && errno != EAGAIN) {
             return fail_closed(self);
         }

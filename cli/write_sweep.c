@@ -31,9 +31,10 @@ static bool fail_batch(write_run *run, ww_status status) {
         return false;
     }
     if (status == WW_ERR_IO) {
-        return write_fail(&run->failure, LAYER_REGISTRATION,
-                          "a write was refused; is the server's key or buffer not what it announced? %s",
-                          ww_error_message());
+        return write_fail(
+            &run->failure, LAYER_REGISTRATION,
+            "a write was refused; is the server's key or buffer not what it announced? %s",
+            ww_error_message());
     }
     bool lost = status == WW_ERR_PEER || status == WW_ERR_TIMEOUT;
     return write_fail(&run->failure, lost ? LAYER_CONNECTION : LAYER_MEASUREMENT,
@@ -202,8 +203,9 @@ bool write_sweep(write_run *run) {
     print_write_heading(run);
     size_t room = run->repeats * (flags->iterations ? flags->iterations : MOST_LATENCIES);
     double *latencies = flags->latency ? calloc(room, sizeof *latencies) : NULL;
-    bool good = latencies || !flags->latency ||
-                write_fail(&run->failure, LAYER_MEASUREMENT, "no memory for the latencies; lower -n");
+    bool good =
+        latencies || !flags->latency ||
+        write_fail(&run->failure, LAYER_MEASUREMENT, "no memory for the latencies; lower -n");
     for (size_t i = 0; good && i < run->size_count; i++) {
         good = measure(run, (ww_write_batch){.bytes = run->sizes[i], .latencies = latencies});
     }

@@ -62,9 +62,10 @@ typedef struct ww_write_link_options {
 typedef struct ww_write_end {
     ww_write_port port;
     ww_write_access access;
-    uint64_t capacity; /* a power of two: the bytes that writes may reach, from the buffer's start */
-    double timeout;    /* WARPWAY_TIMEOUT_MS, in seconds */
-    bool proxied;      /* writes pass through the proxy's thread */
+    uint64_t
+        capacity;   /* a power of two: the bytes that writes may reach, from the buffer's start */
+    double timeout; /* WARPWAY_TIMEOUT_MS, in seconds */
+    bool proxied;   /* writes pass through the proxy's thread */
     /* The link owns these. */
     const char *network; /* as ww_heap_network */
     const char *staged;  /* why RDMA does not reach the buffer; NULL if it does, and over ucx */

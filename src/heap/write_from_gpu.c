@@ -38,21 +38,22 @@ static ww_write_job plan(const ww_write_link *link, const ww_write_batch *batch)
     ww_write_places places = ww_write_places_of(batch->bytes);
     bool by_warp = !link->in_place && batch->bytes > MOST_COPIED_BY_THREAD;
     uint64_t under_way = ww_max(WW_WRITE_MOST_UNDER_WAY / batch->bytes, 2);
-    uint64_t groups = ww_min(ww_min(under_way, batch->count), by_warp ? WW_WRITE_WARPS : MOST_THREADS);
+    uint64_t groups =
+        ww_min(ww_min(under_way, batch->count), by_warp ? WW_WRITE_WARPS : MOST_THREADS);
     bool one_by_one = batch->latencies || batch->paced;
-    return (ww_write_job){
-        .pe = ww_heap_pe(link->heap),
-        .target = ww_write_target(0),
-        .source = ww_write_buffer(link),
-        .bytes = batch->bytes,
-        .stride = places.stride,
-        .count = batch->count,
-        .places = places.count,
-        .groups = batch->latencies ? 1 : (uint32_t)groups,
-        .window = one_by_one ? 1 : (uint32_t)ww_min(under_way / groups, MOST_IN_WINDOW),
-        .by_warp = by_warp,
-        .paced = batch->paced,
-        .board = link->board_view};
+    return (ww_write_job){.pe = ww_heap_pe(link->heap),
+                          .target = ww_write_target(0),
+                          .source = ww_write_buffer(link),
+                          .bytes = batch->bytes,
+                          .stride = places.stride,
+                          .count = batch->count,
+                          .places = places.count,
+                          .groups = batch->latencies ? 1 : (uint32_t)groups,
+                          .window =
+                              one_by_one ? 1 : (uint32_t)ww_min(under_way / groups, MOST_IN_WINDOW),
+                          .by_warp = by_warp,
+                          .paced = batch->paced,
+                          .board = link->board_view};
 }
 
 /* The kernel's own waits have deadlines, and get the time to end first and name the cause. */
@@ -89,8 +90,9 @@ static ww_status sum_up(ww_write_result *result, const ww_write_link *link, unsi
     for (unsigned warp = 0; warp < warps; warp++) {
         const ww_write_tally *tally = &link->board->tallies[warp];
         if (tally->status != WW_OK || tally->end == 0) {
-            return ww_fail(WW_ERR_GPU, "warp %u of the kernel that writes ended early, with status %d",
-                           warp, (int)tally->status);
+            return ww_fail(WW_ERR_GPU,
+                           "warp %u of the kernel that writes ended early, with status %d", warp,
+                           (int)tally->status);
         }
         start = ww_min(start, tally->start);
         end = ww_max(end, tally->end);

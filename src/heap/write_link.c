@@ -15,7 +15,9 @@ ww_status ww_write_gpu_describe(ww_write_gpu *gpu, int ordinal) {
     WW_REQUIRE(gpu);
     ww_gpu_info info;
     if (ww_gpu_describe(&info, ordinal) != WW_OK) {
-        return ww_library_is_installed("libcuda.so.1") ? ww_error_last()->status : ww_fail(WW_ERR_NOT_FOUND, "%s", ww_error_message());
+        return ww_library_is_installed("libcuda.so.1")
+                   ? ww_error_last()->status
+                   : ww_fail(WW_ERR_NOT_FOUND, "%s", ww_error_message());
     }
     ww_pci_device device = ww_pci_find("/sys", info.pci_address);
     ww_pci_links links = ww_pci_read_links("/sys", &device);
@@ -49,7 +51,8 @@ static void describe_end(ww_write_link *link, const ww_pair_end *mine) {
     end->proxied = !link->posts && !by_mlx5;
     end->timeout = ww_heap_timeout(link->heap);
     end->network = ww_heap_network(link->heap);
-    end->staged = has_rdma(link) && !card->registered ? ww_heap_obstacle(link->heap, WW_HEAP_VERBS) : NULL;
+    end->staged =
+        has_rdma(link) && !card->registered ? ww_heap_obstacle(link->heap, WW_HEAP_VERBS) : NULL;
     end->port = (ww_write_port){.gid_type = card->gid_type, .lid = card->lid, .mtu = card->mtu};
     memcpy(end->port.gid, card->gid, sizeof card->gid);
     ww_write_access *access = &end->access;

@@ -67,7 +67,8 @@ ww_status ww_write_link_verify(ww_write_link *link, uint64_t bytes, uint64_t cou
         uint64_t blank = ~word_at(at);
         uint64_t differing = words[at / 8] ^ blank ^ covered;
         if (differing) {
-            first = wrong || stray ? first : (int64_t)offset + (__builtin_ctzll(le64toh(differing)) / 8);
+            first = wrong || stray ? first
+                                   : (int64_t)offset + (__builtin_ctzll(le64toh(differing)) / 8);
             wrong += count_bytes(differing & covered);
             stray += count_bytes(differing & ~covered);
         }
@@ -75,11 +76,11 @@ ww_status ww_write_link_verify(ww_write_link *link, uint64_t bytes, uint64_t cou
             words[at / 8] = blank;
         }
     }
-    return wrong || stray
-               ? ww_fail(WW_ERR_CHECKSUM,
-                         "after %" PRIu64 " writes of %" PRIu64 " bytes, %" PRIu64
-                         " written bytes are wrong and %" PRIu64 " others have changed, from offset "
-                         "%" PRId64 " of the buffer on; do not trust this path",
-                         count, bytes, wrong, stray, first)
-               : WW_OK;
+    return wrong || stray ? ww_fail(WW_ERR_CHECKSUM,
+                                    "after %" PRIu64 " writes of %" PRIu64 " bytes, %" PRIu64
+                                    " written bytes are wrong and %" PRIu64
+                                    " others have changed, from offset "
+                                    "%" PRId64 " of the buffer on; do not trust this path",
+                                    count, bytes, wrong, stray, first)
+                          : WW_OK;
 }

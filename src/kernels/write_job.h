@@ -21,7 +21,8 @@ typedef struct ww_write_board {
     ww_write_tally tallies[WW_WRITE_WARPS];
 } ww_write_board;
 
-/* Write i is issued by group i % groups. It goes from place i % places to the same of the target. */
+/* Write i is issued by group i % groups. It goes from place i % places to the same of the target.
+ */
 typedef struct ww_write_job {
     ww_pe pe;
     ww_address target;

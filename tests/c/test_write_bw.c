@@ -18,9 +18,11 @@ static void each_bound_needs_its_evidence(void **state) {
         {{.gbits = 9, .issuing = 0.9}, "CPU issue rate"},
         {{.issuing = 0.9, .by_gpu = true, .proxied = true, .proxy_starved = 0.7}, "GPU issue rate"},
         {{.issuing = 0.9, .by_gpu = true, .proxied = true, .proxy_working = 0.95}, "proxy"},
-        {{.issuing = 0.1, .proxied = true, .proxy_starved = 0.9, .rdma = true, .neighbour = 1}, "unknown"},
+        {{.issuing = 0.1, .proxied = true, .proxy_starved = 0.9, .rdma = true, .neighbour = 1},
+         "unknown"},
         {{.proxied = true, .proxy_working = 0.6, .proxy_blocked = 0.4}, "unknown"},
-        {{.proxied = true, .proxy_blocked = 0.7, .rdma = true, .neighbour = 1.02}, "NIC message rate"},
+        {{.proxied = true, .proxy_blocked = 0.7, .rdma = true, .neighbour = 1.02},
+         "NIC message rate"},
         {{.proxied = true, .proxy_blocked = 0.7, .neighbour = 1.02}, "unknown"},
         {{.issuing = 0.2, .rdma = true, .neighbour = 0.97}, "NIC message rate"},
         {{.issuing = 0.65, .rdma = true, .neighbour = 0.97}, "unknown"},
@@ -47,10 +49,10 @@ static void a_regression_exceeds_both_spreads(void **state) {
         bool latency;
         bool regressed;
     } cases[] = {
-        {{8, 100, 0}, {8, 96, 0}, false, false},       {{8, 100, 0}, {8, 94, 0}, false, true},
-        {{8, 100, 0.1}, {8, 85, 0.1}, false, false},   {{8, 100, 0.1}, {8, 80, 0.1}, false, true},
-        {{8, 100, 0}, {8, 200, 0}, false, false},      {{8, 100, 0}, {8, 200, 0}, true, true},
-        {{8, 100, 0}, {8, 50, 0}, true, false},        {{8, 100, 2}, {8, 1, 2}, false, true},
+        {{8, 100, 0}, {8, 96, 0}, false, false},     {{8, 100, 0}, {8, 94, 0}, false, true},
+        {{8, 100, 0.1}, {8, 85, 0.1}, false, false}, {{8, 100, 0.1}, {8, 80, 0.1}, false, true},
+        {{8, 100, 0}, {8, 200, 0}, false, false},    {{8, 100, 0}, {8, 200, 0}, true, true},
+        {{8, 100, 0}, {8, 50, 0}, true, false},      {{8, 100, 2}, {8, 1, 2}, false, true},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         assert_int_equal(write_compare(&cases[i].before, &cases[i].now, cases[i].latency).regressed,

@@ -123,6 +123,8 @@ def change(wanted, offset, layout, function):
 
     def edit(kind, body):
         if kind == wanted:
-            struct.pack_into(layout, body, offset, function(*struct.unpack_from(layout, body, offset)))
+            struct.pack_into(
+                layout, body, offset, function(*struct.unpack_from(layout, body, offset))
+            )
 
     return edit
