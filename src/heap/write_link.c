@@ -57,9 +57,8 @@ static void describe_end(ww_write_link *link, const ww_pair_end *mine) {
     memcpy(end->port.gid, card->gid, sizeof card->gid);
     ww_write_access *access = &end->access;
     access->secret = mine->secret;
-    /* Nobody writes to a source, so it gives out no key. */
-    access->address = link->role == WW_WRITE_TARGET ? card->address + WW_WRITE_GUARD : 0;
-    access->key = link->role == WW_WRITE_TARGET ? card->key : 0;
+    access->address = card->address + WW_WRITE_GUARD;
+    access->key = card->key;
     access->reads = card->reads;
     access->queue_pairs = mine->ends.count;
     memcpy(access->numbers, mine->ends.numbers, sizeof access->numbers);

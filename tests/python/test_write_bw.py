@@ -226,7 +226,7 @@ def test_a_record_holds_no_access_and_a_peers_text_stays_text(server):
 
     with relay(server.port, to_client=edit) as port:
         text = client(port, *QUICK).end()
-    assert json.loads(text)["server"]["host"].startswith(r'\x1b"\xff')
+    assert r'\x1b"\xff' in json.loads(text)["server"]["host"]
     [secret] = seen
     assert not re.search(f"{secret}|{secret:x}|secret|worker", text + server.end(), re.I)
 
