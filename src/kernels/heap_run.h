@@ -101,7 +101,9 @@ WWI_FN ww_status ww_run_move(const ww_pe *pe, ww_scope scope, const ww_move *mov
 WWI_FN ww_status ww_run_collective(const ww_pe *pe, ww_scope scope, wwi_collective job,
                                    unsigned index, unsigned count) {
     wwi_narrow(&job.destination, &job.source, &job.tile, index, count);
-    return wwi_perform(pe, scope, &job, wwi_team_of(pe, job.team)->head,
+    ww_pe own = *pe;
+    own.flags |= job.op == WWI_AGREE ? WWI_UNNOTED : 0;
+    return wwi_perform(&own, scope, &job, wwi_team_of(pe, job.team)->head,
                        job.op == WWI_AGREE ? WWI_AGREEMENT_LANE : index);
 }
 

@@ -43,10 +43,7 @@ WWI_FN ww_status wwi_take_turn(wwi_turn *turn) {
         route.path = WW_HEAP_PEER;
         route.no_faster = route.found ? WWI_TOO_SMALL : route.no_faster;
         ww_status status = wwi_one_shot(turn);
-        if (job->op != WWI_AGREE) {
-            wwi_note(turn->pe, job->op, turn->scope, route, -1,
-                     job->tile.rows * job->tile.row_size);
-        }
+        wwi_note(turn->pe, job->op, turn->scope, route, -1, job->tile.rows * job->tile.row_size);
         return status;
     }
     bool unmapped = !turn->head.all_mapped && !route.found;

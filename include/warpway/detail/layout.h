@@ -75,6 +75,7 @@ enum {
     WWI_VERBS = 256,
     WWI_RDMA = 512, /* every heap is registered */
     WWI_MLX5 = 1024,
+    WWI_UNNOTED = 2048,  /* the library's own work, which is neither counted nor logged */
     WWI_TEAMS_SHIFT = 16 /* from this bit up: how many team areas there are */
 };
 
