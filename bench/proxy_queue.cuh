@@ -37,7 +37,7 @@ static __device__ ww_status post_alone(const ww_pe &pe, wwi_ring *ring, const ww
     uint64_t retired = wwi_load(&ring->retired, 8);
     uint64_t ticket = atomicAdd((unsigned long long *)&ring->ticket + (threadIdx.x & zero), 1);
     if (wwi_shortfall(ticket + 1, retired, WWI_RING_SLOTS, ring->units)) {
-        WWI_TRY(wwi_await_retired(pe, ring, ticket + 1, false, request.op));
+        WWI_TRY(wwi_await_retired(wwi_stored(&pe), ring, ticket + 1, WWI_RING_SLOTS, request.op));
     }
     wwi_publish(ring, ticket, &request);
     return WW_OK;
@@ -57,7 +57,7 @@ static __global__ void __launch_bounds__(1024)
         wwi_request request = echo_of(i);
         uint64_t ticket = 0;
         if (!succeeded(way == BY_THREAD ? post_alone(pe, ring, request, zero)
-                                        : wwi_post(&ticket, &pe, ring, &request),
+                                        : wwi_post(&ticket, wwi_stored(&pe), ring, &request),
                        mail)) {
             return;
         }
@@ -67,7 +67,7 @@ static __global__ void __launch_bounds__(1024)
 static __global__ void drain_kernel(ww_pe pe, mailbox *mail) {
     wwi_state *state = wwi_state_of(&pe);
     if (blockIdx.x < state->file_rings) {
-        succeeded(wwi_flush(&pe, &state->files[blockIdx.x], WWI_QUIET), mail);
+        succeeded(wwi_flush(wwi_stored(&pe), &state->files[blockIdx.x], WWI_QUIET), mail);
     }
 }
 
@@ -85,7 +85,7 @@ static __global__ void ask_kernel(ww_pe pe, uint64_t count, mailbox *mail) {
     wwi_ring *ring = &wwi_state_of(&pe)->files[0];
     for (uint64_t i = 0; i < count; i++) {
         wwi_request request = echo_of(i);
-        wwi_outcome outcome = wwi_ask(&pe, ring, request);
+        wwi_outcome outcome = wwi_ask(wwi_stored(&pe), ring, &request);
         if (!succeeded(outcome.status, mail)) {
             return;
         }
