@@ -14,6 +14,7 @@
 
 #define CHANNEL_ADAPTER 1 /* of node_type; iWARP and EFA adapters are something else */
 #define LIST_TEXT 512
+#define EARLY_GIDS 8
 #define START_MANAGER "start a subnet manager, such as opensm"
 
 const char *ww_nics_sysfs(void) {
@@ -133,28 +134,33 @@ static const char *read_entry(char text[WW_SYSFS_TEXT], const char *folder, cons
     return ww_sysfs_read(text, folder, name);
 }
 
-static ww_status add_gid(void *gids, const char *sysfs, const ww_nic *nic, const char *name) {
+/* False for an entry that is empty or absent. */
+static bool read_gid(ww_gid *gid, const char *sysfs, const ww_nic *nic, int index) {
     static const uint8_t zeros[8];
     char folder[PATH_MAX];
     char text[WW_SYSFS_TEXT];
-    ww_gid gid = {.index = parse_index(name)};
+    *gid = (ww_gid){.index = index};
     port_folder(folder, sysfs, nic);
     /* An empty entry is all zeros, or on InfiniBand a subnet prefix alone. */
-    if (inet_pton(AF_INET6, read_entry(text, folder, "gids", gid.index), gid.bytes) != 1 ||
-        (memcmp(gid.bytes + 8, zeros, 8) == 0 &&
-         (!nic->ethernet || memcmp(gid.bytes, zeros, 8) == 0))) {
-        return WW_OK;
+    if (inet_pton(AF_INET6, read_entry(text, folder, "gids", index), gid->bytes) != 1 ||
+        (memcmp(gid->bytes + 8, zeros, 8) == 0 &&
+         (!nic->ethernet || memcmp(gid->bytes, zeros, 8) == 0))) {
+        return false;
     }
-    inet_ntop(AF_INET6, gid.bytes, gid.text, sizeof gid.text);
+    inet_ntop(AF_INET6, gid->bytes, gid->text, sizeof gid->text);
     if (nic->ethernet) {
         /* The first version shares the name "IB/RoCE v1" with InfiniBand. */
-        bool second =
-            strcmp(read_entry(text, folder, "gid_attrs/types", gid.index), "RoCE v2") == 0;
-        gid.type = second ? WW_GID_ROCE_V2 : WW_GID_ROCE_V1;
-        copy_text(gid.interface, sizeof gid.interface,
-                  read_entry(text, folder, "gid_attrs/ndevs", gid.index));
+        bool second = strcmp(read_entry(text, folder, "gid_attrs/types", index), "RoCE v2") == 0;
+        gid->type = second ? WW_GID_ROCE_V2 : WW_GID_ROCE_V1;
+        copy_text(gid->interface, sizeof gid->interface,
+                  read_entry(text, folder, "gid_attrs/ndevs", index));
     }
-    return WW_APPEND(*(ww_gids *)gids, gid);
+    return true;
+}
+
+static ww_status add_gid(void *gids, const char *sysfs, const ww_nic *nic, const char *name) {
+    ww_gid gid;
+    return read_gid(&gid, sysfs, nic, parse_index(name)) ? WW_APPEND(*(ww_gids *)gids, gid) : WW_OK;
 }
 
 ww_status ww_gids_read(ww_gids *gids, const char *sysfs, const ww_nic *nic) {
@@ -295,20 +301,17 @@ static int rank_gid(const ww_gid *gid) {
     return gid->type == WW_GID_ROCE_V2 ? 1 + is_ipv4(gid) + (2 * ww_gid_is_routable(gid)) : 0;
 }
 
+/* With an `index` of -1 the best; any other is known to be empty. */
 static ww_status pick_gid(ww_gid *gid, const ww_gids *gids, const ww_nic *nic, int index) {
     if (gids->count == 0) {
         return ww_fail(WW_ERR_UNAVAILABLE, "%s:%d: has no GID; %s", nic->name, nic->port,
                        nic->ethernet ? "give its network interface an IP address" : START_MANAGER);
     }
-    const ww_gid *best = &gids->items[0];
-    for (size_t i = 1; i < gids->count; i++) {
-        const ww_gid *next = &gids->items[i];
-        if (index < 0 ? rank_gid(next) > rank_gid(best) : next->index == index) {
-            best = next;
+    if (index < 0) {
+        *gid = gids->items[0];
+        for (size_t i = 1; i < gids->count; i++) {
+            *gid = rank_gid(&gids->items[i]) > rank_gid(gid) ? gids->items[i] : *gid;
         }
-    }
-    if (index < 0 || best->index == index) {
-        *gid = *best;
         return WW_OK;
     }
     char list[LIST_TEXT] = "";
@@ -321,7 +324,21 @@ static ww_status pick_gid(ww_gid *gid, const ww_gids *gids, const ww_nic *nic, i
                    nic->port, index, list);
 }
 
+/* A table may have a thousand entries, and the one that is wanted is mostly among the first. */
+static bool find_early(ww_gid *gid, const char *sysfs, const ww_nic *nic) {
+    for (int index = 0; index < EARLY_GIDS; index++) {
+        if (read_gid(gid, sysfs, nic, index) &&
+            (!nic->ethernet || (is_ipv4(gid) && ww_gid_is_routable(gid)))) {
+            return true;
+        }
+    }
+    return false;
+}
+
 ww_status ww_gids_choose(ww_gid *gid, const char *sysfs, const ww_nic *nic, int index) {
+    if (index < 0 ? find_early(gid, sysfs, nic) : read_gid(gid, sysfs, nic, index)) {
+        return WW_OK;
+    }
     ww_gids gids;
     ww_status status = ww_gids_read(&gids, sysfs, nic);
     if (status == WW_OK) {
