@@ -84,6 +84,10 @@ ww_status ww_gpu_heap_launch(const ww_gpu_heap *self, ww_heap_kernel kernel, voi
 
 ww_status ww_vmm_create(ww_vmm_handle *handle, const ww_gpu_heap *self, uint64_t size) {
     CUmemAllocationProp properties = shareable(self);
+    int rdma = 0;
+    ww_cuda.cuDeviceGetAttribute(&rdma, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+                                 self->device);
+    properties.allocFlags.gpuDirectRDMACapable = rdma != 0;
     CUmemGenericAllocationHandle created = 0;
     WW_TRY(
         ww_cuda_check(driver.cuMemCreate(&created, size, &properties, 0), "allocate GPU memory"));
