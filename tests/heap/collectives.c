@@ -40,7 +40,7 @@ void begin_collectives(ww_team team, bool reusing) {
     batch.size = ww_team_size(me.heap, team);
     batch.rank = ww_team_rank(me.heap, team, me.pe);
     batch.reusing = reusing;
-    batch.arena = symmetric(is_thorough() ? ARENA + WINDOW : 3 * MIB) + WINDOW;
+    batch.arena = symmetric(is_full_size() ? ARENA + WINDOW : 3 * MIB) + WINDOW;
     batch.used = batch.count = 0;
     batch.entries = zeroed(MOST_ENTRIES * sizeof(entry));
     begin();
@@ -112,7 +112,7 @@ void add_collective(collective added) {
         return;
     }
     entry e = lay_out(added);
-    MUST(batch.count < MOST_ENTRIES && e.end <= (is_thorough() ? ARENA : 2 * MIB)
+    MUST(batch.count < MOST_ENTRIES && e.end <= (is_full_size() ? ARENA : 2 * MIB)
              ? WW_OK
              : WW_ERR_NO_MEMORY);
     add_calls(&e);

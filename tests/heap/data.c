@@ -35,6 +35,10 @@ bool is_thorough(void) {
     return suite.rounds >= 100000;
 }
 
+bool is_full_size(void) {
+    return is_thorough() || (me.test->flags & FULL_SIZE);
+}
+
 bool is_hasty(void) {
     return suite.rounds < 32;
 }
@@ -103,11 +107,14 @@ uint64_t load_word(const void *source, unsigned size) {
     return word;
 }
 
-uint64_t difference(const void *memory, const char *expected, uint64_t size) {
-    const char *found = readable(memory, size);
+uint64_t common_start(const char *found, const char *expected, uint64_t size) {
     uint64_t offset = memcmp(found, expected, size) == 0 ? size : 0;
     while (offset < size && found[offset] == expected[offset]) {
         offset++;
     }
     return offset;
+}
+
+uint64_t difference(const void *memory, const char *expected, uint64_t size) {
+    return common_start(readable(memory, size), expected, size);
 }

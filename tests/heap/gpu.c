@@ -30,6 +30,9 @@ static void launch(const void *kernel, const actor *shape, unsigned smem, void *
     dim3 grid = {shape->blocks, 1, 1};
     dim3 block = {shape->shape[0], shape->shape[1], shape->shape[2]};
     CUDA(cudaLaunchKernel(kernel, grid, block, arguments, smem, me.stream));
+    if (me.meanwhile) {
+        me.meanwhile();
+    }
     /* A copy queued behind a waiting kernel could hold up the copies of other PEs. */
     CUDA(cudaStreamSynchronize(me.stream));
 }
@@ -66,6 +69,22 @@ void gpu_drain(void) {
 void gpu_copy(void *destination, const void *source, uint64_t size) {
     CUDA(cudaMemcpyAsync(destination, source, size, cudaMemcpyDefault, me.stream));
     CUDA(cudaStreamSynchronize(me.stream));
+}
+
+unsigned gpu_multiprocessors(void) {
+    int count = 0;
+    CUDA(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, 0));
+    return count;
+}
+
+void *gpu_allocate(void) {
+    void *memory = NULL;
+    CUDA(cudaMalloc(&memory, 4 * MIB));
+    return memory;
+}
+
+void gpu_wait_for_device(void *allocated) {
+    CUDA(allocated ? cudaFree(allocated) : cudaDeviceSynchronize());
 }
 
 void gpu_begin_capture(void) {

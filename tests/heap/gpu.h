@@ -10,6 +10,10 @@ const char *gpu_obstacle(void);
 void gpu_equip(void);
 void gpu_drain(void);
 void gpu_copy(void *destination, const void *source, uint64_t size);
+unsigned gpu_multiprocessors(void);
+void *gpu_allocate(void);
+/* In cudaFree of that, or with NULL in cudaDeviceSynchronize. */
+void gpu_wait_for_device(void *allocated);
 
 void gpu_begin_capture(void);
 void *gpu_end_capture(void);

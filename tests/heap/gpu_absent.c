@@ -20,6 +20,19 @@ void gpu_copy(void *destination, const void *source, uint64_t size) {
     abort();
 }
 
+unsigned gpu_multiprocessors(void) {
+    abort();
+}
+
+void *gpu_allocate(void) {
+    abort();
+}
+
+void gpu_wait_for_device(void *allocated) {
+    (void)allocated;
+    abort();
+}
+
 void gpu_begin_capture(void) {
     abort();
 }

@@ -107,9 +107,10 @@ static void plan_run(const test *planned, unsigned family, const char *suffix) {
 }
 
 static void plan(void) {
-    const test *const subjects[] = {startup_tests, allocation_tests, team_tests,   transfer_tests,
-                                    word_tests,    collective_tests, tma_tests,    ordering_tests,
-                                    refusal_tests, hygiene_tests,    failure_tests};
+    const test *const subjects[] = {startup_tests, allocation_tests, team_tests,    transfer_tests,
+                                    word_tests,    collective_tests, tma_tests,     ordering_tests,
+                                    refusal_tests, file_tests,       network_tests, hygiene_tests,
+                                    failure_tests};
     for (size_t i = 0; i < COUNT(subjects); i++) {
         for (const test *planned = subjects[i]; planned->name; planned++) {
             if (!suite.on_gpu || !(planned->flags & TOUCHES_HEAP)) {
@@ -260,6 +261,7 @@ int main(int argc, char **argv) {
         return 1;
     }
     setenv("TMPDIR", folder, 1);
+    suite.folder = folder;
     if (suite.threads) {
         /* A stream that shares a hardware queue with a waiting one would wait too. */
         setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);

@@ -106,7 +106,7 @@ ww_context_options usual_options(void) {
     ww_context_options options = WW_OPTIONS(ww_context_options);
     options.device = suite.on_gpu ? "cuda" : "cpu";
     options.timeout_ms = me.timeout_ms;
-    options.heap_size = HEAP_SIZE;
+    options.heap_size = me.test->flags & ROOMY ? 32 * MIB * me.count : HEAP_SIZE;
     options.heap_teams = HEAP_TEAMS;
     options.tma = me.test->tma;
     options.heap_log = me.test->flags & LOGGED ? WW_SWITCH_ON : WW_SWITCH_UNSET;
@@ -119,10 +119,14 @@ static void count_line(void *user, const char *line) {
     char name[32] = "";
     const char *took = strstr(line, " took ");
     sscanf(took ? took : "", " took %31[a-z0-9-]", name);
+    char lacking[32] = "";
+    sscanf(line, "warpway: PE %*d: no %31[a-z0-9-]", lacking);
     const char *peer = strstr(strstr(line, " PE ") + 1, " PE ");
     owner->logged_astray += strncmp(name, "peer", 4) == 0 && peer && peer < took &&
                             are_apart(owner->pe, (int)strtol(peer + 4, NULL, 10));
     for (int path = 0; ww_heap_path_name(path); path++) {
+        owner->logged_obstacles |= (unsigned)(strcmp(lacking, ww_heap_path_name(path)) == 0)
+                                   << path;
         owner->logged[path] += strcmp(name, ww_heap_path_name(path)) == 0;
     }
 }
@@ -162,6 +166,7 @@ static void set_up(const run *current) {
     me.note[0] = 0;
     memset(me.logged, 0, sizeof me.logged);
     me.logged_astray = 0;
+    me.logged_obstacles = 0;
     ww_context_options options = usual_options();
     if (!suite.threads || me.pe == 0) {
         MUST(ww_context_create(&me.context, &options));
@@ -177,6 +182,7 @@ static void set_up(const run *current) {
         /* The suite's all-gather has no deadline for a slow start to miss. */
         ww_heap_options joining = me.test->flags & SHORT_DEADLINE ? by_all_gather() : by_meeting();
         MUST(ww_heap_create(&me.heap, me.context, &joining));
+        MUST(me.test->flags & SERVED ? ww_heap_serve_files(me.heap) : WW_OK);
     }
 }
 

@@ -34,6 +34,8 @@ void begin(void) {
     me.script->count = 0;
     me.script->strand = 0;
     me.script->repeats = 1;
+    me.script->stride = 0;
+    me.script->unfinished = false;
     me.script->smem_status = WW_OK;
 }
 
@@ -130,7 +132,12 @@ static ww_status perform_all(void *issuer, unsigned repeats) {
     ww_status status = WW_OK;
     for (unsigned repeat = 0; repeat < repeats; repeat++) {
         for (unsigned i = 0; i < me.script->count && status == WW_OK; i++) {
-            status = perform(&me.script->calls[i], me.heap, issuer);
+            call *c = &me.script->calls[i];
+            c->status = status = perform(c, me.heap, issuer);
+            if (me.script->stride && c->verb <= GET_TILE) {
+                c->address.offset += me.script->stride;
+                c->local += me.script->stride;
+            }
         }
     }
     return status;
@@ -158,7 +165,7 @@ static unsigned deal_out(script *all, unsigned groups) {
     memset(all->first, -1, groups * sizeof *all->first);
     for (int i = (int)all->count - 1; i >= 0; i--) {
         int *first = &all->first[all->calls[i].strand % groups];
-        if (*first < 0 && spans_nodes(me.count)) {
+        if (*first < 0 && spans_nodes(me.count) && !all->unfinished) {
             all->calls[count] = (call){QUIET, .next = -1};
             *first = (int)count++;
         }
@@ -199,7 +206,8 @@ ww_status attempt(void) {
         return perform_all(WW_BLOCKING, me.script->repeats);
     case BY_NONBLOCKING:
         status = perform_all(WW_NONBLOCKING, me.script->repeats);
-        return status == WW_OK ? ww_heap_quiet(me.heap, WW_BLOCKING) : status;
+        return status == WW_OK && !me.script->unfinished ? ww_heap_quiet(me.heap, WW_BLOCKING)
+                                                         : status;
     case BY_STREAM:
         status = perform_all(me.stream, me.script->repeats);
         return status == WW_OK ? ww_heap_synchronize(me.heap, me.stream) : status;

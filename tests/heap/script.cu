@@ -30,7 +30,8 @@ namespace {
 struct place {
     unsigned member;
     unsigned members;
-    char *operand; /* the group's shared memory */
+    char *operand;  /* the group's shared memory */
+    uint64_t shift; /* of both addresses, in this repeat */
 };
 } // namespace
 
@@ -50,21 +51,22 @@ static __device__ __noinline__ void copy(const place &here, char *to, const char
     }
 }
 
-template <ww_scope scope> INLINE ww_status move(const ww_pe &pe, const call &c, char *local) {
+template <ww_scope scope>
+INLINE ww_status move(const ww_pe &pe, const call &c, ww_address address, char *local) {
     switch (c.verb) {
     case PUT:
-        return c.nbi ? ww_put_nbi<scope>(pe, c.address, local, c.size)
-                     : ww_put<scope>(pe, c.address, local, c.size);
+        return c.nbi ? ww_put_nbi<scope>(pe, address, local, c.size)
+                     : ww_put<scope>(pe, address, local, c.size);
     case PUT_TILE:
-        return c.nbi ? ww_put_tile_nbi<scope>(pe, c.address, local, c.tile)
-                     : ww_put_tile<scope>(pe, c.address, local, c.tile);
+        return c.nbi ? ww_put_tile_nbi<scope>(pe, address, local, c.tile)
+                     : ww_put_tile<scope>(pe, address, local, c.tile);
     case PUT_SIGNAL:
-        return ww_put_signal<scope>(pe, c.address, local, c.size, c.signal);
+        return ww_put_signal<scope>(pe, address, local, c.size, c.signal);
     case GET:
-        return c.nbi ? ww_get_nbi<scope>(pe, local, c.address, c.size)
-                     : ww_get<scope>(pe, local, c.address, c.size);
+        return c.nbi ? ww_get_nbi<scope>(pe, local, address, c.size)
+                     : ww_get<scope>(pe, local, address, c.size);
     default:
-        return ww_get_tile<scope>(pe, local, c.address, c.tile);
+        return ww_get_tile<scope>(pe, local, address, c.tile);
     }
 }
 
@@ -76,12 +78,13 @@ INLINE ww_status transfer(const ww_pe &pe, const call &c, const place &here) {
     uint64_t pitch = puts ? c.tile.source_pitch : c.tile.destination_pitch;
     uint64_t size = c.tile.rows ? (c.tile.rows - 1) * pitch + c.tile.row_size : 0;
     uint64_t guarded = OPERAND_GUARD + size + OPERAND_GUARD;
-    char *local = c.local;
+    char *local = c.local + here.shift;
     if (c.in_shared) {
         local = here.operand + OPERAND_GUARD + (uintptr_t)c.local % 16;
         copy(here, local - OPERAND_GUARD, c.local - OPERAND_GUARD, guarded);
     }
-    ww_status status = move<scope>(pe, c, local);
+    ww_status status =
+        move<scope>(pe, c, {c.address.endpoint, c.address.offset + here.shift}, local);
     if (c.in_shared && c.nbi && status == WW_OK) {
         status = ww_quiet<scope>(pe);
     }
@@ -238,15 +241,16 @@ static __global__ void __launch_bounds__(1024) run_script(ww_pe pe, script *all,
     unsigned groups = (threads + width - 1) / width;
     unsigned group = thread / width;
     unsigned room = OPERAND_ROOM / groups / 16 * 16;
-    place own = {thread % width, min(width, threads - group * width),
-                 &shared[(size_t)group * room]};
-    place block = {thread, threads, shared};
+    place own = {thread % width, min(width, threads - group * width), &shared[(size_t)group * room],
+                 0};
+    place block = {thread, threads, shared, 0};
 
     ww_status given = WW_OK;
     if (shape.donation) {
         given = ww_smem_give(pe, shared + OPERAND_ROOM + shape.donation_offset, shape.donation);
     }
     for (unsigned repeat = 0; repeat < all->repeats; repeat++) {
+        own.shift = block.shift = repeat * all->stride;
         for (int i = all->first[blockIdx.x * groups + group]; i >= 0; i = all->calls[i].next) {
             call &c = all->calls[i];
             uint64_t result = 0;

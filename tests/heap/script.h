@@ -78,6 +78,8 @@ typedef struct script {
     unsigned count;
     unsigned strand; /* of the calls added next */
     unsigned repeats;
+    uint64_t stride;      /* by which both addresses of a put or get move on with each repeat */
+    bool unfinished;      /* no quiet is added at the end */
     unsigned smem_status; /* of giving and releasing */
     int first[MAX_GROUPS];
     call calls[MAX_CALLS + MAX_GROUPS];

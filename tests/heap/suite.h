@@ -41,7 +41,10 @@ enum {
     PROCESSES = 8,     /* PEs that are threads cannot run it */
     TOUCHES_HEAP = 16, /* with plain loads and stores, which the host cannot do on a GPU */
     ONE_NODE = 32,     /* it needs every peer mapped */
-    ACROSS = 64        /* it needs several nodes */
+    ACROSS = 64,       /* it needs several nodes */
+    SERVED = 128,      /* the heap serves files */
+    FULL_SIZE = 256,   /* its cases are large however few the rounds */
+    ROOMY = 512        /* the heap has 32 MiB for each PE */
 };
 
 typedef struct test {
@@ -58,7 +61,7 @@ typedef struct test {
 /* Each list ends with an empty entry. */
 extern const test startup_tests[], allocation_tests[], team_tests[], transfer_tests[], word_tests[],
     collective_tests[], tma_tests[], ordering_tests[], refusal_tests[], failure_tests[],
-    hygiene_tests[];
+    hygiene_tests[], file_tests[], network_tests[];
 
 typedef struct settings {
     bool on_gpu;
@@ -66,6 +69,7 @@ typedef struct settings {
     int pes;
     uint64_t rounds;
     uint64_t timeout_ms;
+    const char *folder; /* for files, which each test removes */
     const char *network;
     int node_size; /* 0 for the machine */
 } settings;
@@ -84,9 +88,11 @@ typedef struct member {
     ww_context *context;
     ww_heap *heap;
     uint64_t timeout_ms;
-    char note[200];            /* the case in hand, for a failed check to print */
-    atomic_uint logged[PATHS]; /* lines that name each path */
-    atomic_uint logged_astray; /* lines that reach another node through a mapping */
+    char note[200];               /* the case in hand, for a failed check to print */
+    atomic_uint logged[PATHS];    /* lines that name each path */
+    atomic_uint logged_astray;    /* lines that reach another node through a mapping */
+    atomic_uint logged_obstacles; /* a bit for each path */
+    void (*meanwhile)(void);      /* runs after a script's kernel is launched */
 
     /* These last from test to test, since allocating may wait for another PE's kernel. */
     void *stream;
@@ -157,6 +163,7 @@ uint64_t extent(uint64_t rows, uint64_t row_size, uint64_t pitch);
 bool is_thorough(void);
 /* With very few, as in an emulator, they keep only a taste of each. */
 bool is_hasty(void);
+bool is_full_size(void);
 bool is_sampled(uint64_t index);
 void *zeroed(uint64_t size);
 char *noise(uint64_t size, uint64_t seed);
@@ -167,6 +174,8 @@ void store(void *destination, const void *source, uint64_t size);
 void load(void *destination, const void *source, uint64_t size);
 uint64_t load_word(const void *source, unsigned size);
 /* The offset of the first byte that differs, or `size`. */
+uint64_t common_start(const char *found, const char *expected, uint64_t size);
+/* The same, for any memory. */
 uint64_t difference(const void *memory, const char *expected, uint64_t size);
 
 /* script.c */

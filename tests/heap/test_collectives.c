@@ -78,8 +78,9 @@ static void add_tiles(void) {
 
 /* The host's calls spread over the lanes, which puts their limit at 256 or 512 KiB. */
 static void add_large(void) {
-    bool full = is_thorough() && me.role != WARP;
+    bool full = is_full_size() && me.role != WARP;
     uint64_t unit = full ? 32 * KIB * 4 / (me.count > 4 ? me.count : 4) : KIB;
+    unit /= full && is_hasty() ? 8 : 1;
     add_collective((collective){ALL_REDUCE, 7 * unit + 4, WW_DTYPE_F32});
     add_collective((collective){ALL_REDUCE, 17 * unit + 6, WW_DTYPE_BF16, .in_place = true});
     add_collective((collective){ALL_REDUCE, 17 * unit, WW_DTYPE_I64, WW_MAX, 8, 0});
@@ -167,6 +168,10 @@ static void on_disjoint_teams(void) {
     MUST(ww_team_destroy(me.heap, teams[me.pe % 2]));
 }
 
+static void on_the_world(void) {
+    on_team(WW_TEAM_WORLD);
+}
+
 static void on_the_node(void) {
     on_team(WW_TEAM_NODE);
 }
@@ -213,6 +218,8 @@ const test collective_tests[] = {
     {"collective/disjoint-teams", on_disjoint_teams, SOME, .least_pes = 2, .variant = MEDLEY},
     {"collective/node", on_the_node, BLOCKING, .variant = MEDLEY},
     {"collective/with-tma", on_every_size, WARP | BLOCK, .tma = "force", .variant = MEDLEY},
+    {"network/large-collectives", on_the_world, BLOCKING | STREAM | BLOCK, ACROSS | FULL_SIZE,
+     .variant = LARGE},
     {"unmapped/with-tma", on_every_size, WARP | BLOCK, ONE_NODE, .tma = "force",
      .variant = UNMAPPED | MEDLEY},
     {"unmapped/movers", on_every_size, SOME, ONE_NODE, .variant = UNMAPPED | MOVERS},

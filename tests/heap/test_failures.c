@@ -3,6 +3,8 @@
 #include "suite.h"
 
 #include <signal.h>
+#include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #define CULPRIT 1
@@ -15,8 +17,30 @@ typedef enum pastime {
     REDUCING,
     REDUCING_MUCH,
     ALLOCATING,
-    WITH_CHILD = 8
+    GETTING,
+    QUIETING,
+    FILLING_QUEUE,
+    WITH_CHILD = 16,
+    WHILE_ALIVE = 32
 } pastime;
+
+/* These need the culprit only if it is far. A NIC serves RDMA for a stopped process, so there the
+ * calls are ones that its threads must serve. */
+static ww_status address_culprit(char *memory, pastime doing) {
+    ww_address there = at(memory + 64, CULPRIT);
+    begin();
+    call *c = add((call){doing == GETTING ? GET : PUT, there, memory + 128, .size = 64,
+                         .nbi = doing != GETTING});
+    if (has_rdma() && (me.test->variant & WHILE_ALIVE)) {
+        *c = (call){doing == GETTING ? FETCH : ATOMIC, there, .size = 4, .op = WW_ATOMIC_ADD};
+    }
+    me.script->repeats = doing == FILLING_QUEUE ? 40000 : 1;
+    ww_status status = attempt();
+    if (status != WW_OK && doing != QUIETING && (in_kernel() || !suite.on_gpu)) {
+        CHECK(c->status == status, "the %s itself gave status %u", verb_name(c->verb), c->status);
+    }
+    return status;
+}
 
 static ww_status depend_on_culprit(char *memory) {
     pastime doing = me.test->variant % WITH_CHILD;
@@ -24,6 +48,14 @@ static ww_status depend_on_culprit(char *memory) {
         void *more = NULL;
         return ww_heap_alloc(&more, me.heap, 8, 8);
     }
+    if (doing >= GETTING && is_far(CULPRIT)) {
+        ww_status status = WW_OK;
+        for (double end = now() + (double)me.timeout_ms / 1000; status == WW_OK && now() < end;) {
+            status = address_culprit(memory, doing);
+        }
+        return status;
+    }
+    doing = doing >= GETTING ? WAITING : doing;
     begin();
     if (doing <= WAITING_FOR_ANY) {
         add((call){WAIT, .local = memory, .op = WW_NE, .dtype = WW_DTYPE_U32,
@@ -71,6 +103,34 @@ static pid_t fork_bystander(void) {
     return child;
 }
 
+static void await_stop(pid_t process) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/stat", process);
+    for (double end = now() + 2; now() < end; pause_for(0.001)) {
+        char state = 'Z';
+        FILE *file = fopen(path, "re");
+        if (file) {
+            (void)!fscanf(file, "%*d %*s %c", &state);
+            fclose(file);
+        }
+        if (strchr("TZ", state)) {
+            return;
+        }
+    }
+    complain(__FILE__, __LINE__, "PE %d did not stop", CULPRIT);
+}
+
+/* It stops first, so that the others have requests in flight, and it has no kernel at work. */
+static _Noreturn void stop_and_die(void) {
+    timer_t timer = NULL;
+    struct sigevent death = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
+    if (timer_create(CLOCK_MONOTONIC, &death, &timer) == 0 &&
+        timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 150000000}, NULL) == 0) {
+        raise(SIGSTOP);
+    }
+    _exit(1);
+}
+
 static void killed(void) {
     char *memory = symmetric(MIB + 8);
     bool forks = me.test->variant & WITH_CHILD;
@@ -80,9 +140,10 @@ static void killed(void) {
     meet();
     if (me.pe == CULPRIT) {
         expect_death();
-        pause_for(0.05);
-        raise(SIGKILL);
+        pause_for(0.01);
+        stop_and_die();
     }
+    await_stop(culprit);
     outlast(memory, WW_ERR_PEER);
     meet();
     if (me.pe == 0 && child > 0) {
@@ -96,9 +157,11 @@ static void stopped(void) {
     char *memory = symmetric(MIB + 8);
     pid_t culprit = (pid_t)value_of_pe(CULPRIT, getpid());
     if (me.pe == 0) {
+        pause_for(0.01); /* for its last delivery to end */
         kill(culprit, SIGSTOP);
     }
     if (me.pe != CULPRIT) {
+        await_stop(culprit);
         outlast(memory, WW_ERR_TIMEOUT);
     }
     if (me.pe == 0) {
@@ -215,6 +278,8 @@ static void lane_used_twice(void) {
     }
 }
 
+#define STOPS_ACROSS (SHORT_DEADLINE | PROCESSES | ACROSS)
+
 /* Each fails its heap, so it has no more than one actor of a kind. */
 const test failure_tests[] = {
     {"mismatch/size", mismatched, BLOCKING | WARP, 0, 2, .variant = ON_SIZE},
@@ -225,11 +290,20 @@ const test failure_tests[] = {
     {"left/no-failure", leaving_is_no_failure, BLOCKING, 0, 2},
     {"left/wait", left, BLOCKING | WARP, 0, 2, .variant = WAITING},
     {"left/reduction", left, BLOCKING | STREAM, 0, 2, .variant = REDUCING},
+    {"left/get", left, BLOCKING | STREAM | WARP, ACROSS, 2, .variant = GETTING},
     {"absent/wait", absent, BLOCKING | STREAM | THREAD, SHORT_DEADLINE, 2, .variant = WAITING},
     {"absent/reduction", absent, BLOCK, SHORT_DEADLINE, 2, .variant = REDUCING},
     {"absent/latecomers", latecomers, BLOCKING, SHORT_DEADLINE, 4},
     {"absent/queued-behind", queued_behind, STREAM, SHORT_DEADLINE, 2},
     {"stop/barrier", stopped, BLOCKING, SHORT_DEADLINE | PROCESSES, 2, .variant = AT_BARRIER},
+    {"stop/get", stopped, BLOCKING | BLOCK, STOPS_ACROSS, .variant = WHILE_ALIVE | GETTING},
+    {"stop/quiet", stopped, NONBLOCKING | THREAD, STOPS_ACROSS, .variant = WHILE_ALIVE | QUIETING},
+    {"stop/full-queue", stopped, NONBLOCKING | WARP, STOPS_ACROSS,
+     .variant = WHILE_ALIVE | FILLING_QUEUE},
+    {"stop/reduction", stopped, STREAM | BLOCK, STOPS_ACROSS, .variant = REDUCING_MUCH},
+    {"kill/get", killed, BLOCKING | STREAM | THREAD, PROCESSES | ACROSS, .variant = GETTING},
+    {"kill/quiet", killed, NONBLOCKING | BLOCK, PROCESSES | ACROSS, .variant = QUIETING},
+    {"kill/full-queue", killed, NONBLOCKING | THREAD, PROCESSES | ACROSS, .variant = FILLING_QUEUE},
     {"kill/wait", killed, BLOCKING | STREAM | BLOCK, PROCESSES, 2, .variant = WAITING_FOR_ANY},
     {"kill/barrier", killed, BLOCKING, PROCESSES, 2, .variant = AT_BARRIER},
     {"kill/reduction", killed, BLOCKING | WARP, PROCESSES, 2, .variant = REDUCING_MUCH},

@@ -1,17 +1,31 @@
 /* A job keeps its heaps to itself, and leaves nothing behind. */
 #include "leftovers.h"
-#include "suite.h"
+#include "scratch.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
+
+static void use_file(char *word) {
+    scratch file = make_scratch("used", 1);
+    write_scratch(&file, 0, "12345678", 8);
+    open_scratch(&file, WW_ACCESS_READ);
+    MUST(ww_heap_get(me.heap, word, (ww_address){file.endpoint, 0}, 8, WW_BLOCKING));
+    EQUAL(difference(word, "12345678", 8), 8);
+    remove_scratch(&file);
+}
 
 static void use_heap(ww_heap_options joining) {
     MUST(ww_heap_create(&me.heap, me.context, &joining));
-    char *word = symmetric(8);
+    MUST(ww_heap_serve_files(me.heap));
+    meet();
+    char *word = symmetric(16);
+    use_file(word + 8);
+    meet();
     MUST(ww_heap_put_value(me.heap, at(word, me.next), 1, 8, WW_BLOCKING));
     MUST(ww_team_barrier(me.heap, WW_TEAM_WORLD, WW_BLOCKING));
     EQUAL(load_word(word, 8), 1);
@@ -65,6 +79,31 @@ static void no_leaks(void) {
           after.threads);
     CHECK(free_gpu_memory() + jobs * HEAP_SIZE > was_free,
           "GPU memory was lost, unless another program took it");
+}
+
+static double processor_time(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+/* The threads for the network and files rest between jobs of work, and wake for the next. */
+static void idle(void) {
+    const double seconds = 0.3;
+    use_heap(by_meeting());
+    char *word = symmetric(16);
+    pause_for(0.1);
+    meet();
+    double start = processor_time();
+    pause_for(seconds);
+    double share = (processor_time() - start) / seconds / (suite.threads ? me.count : 1);
+    CHECK(share < (is_hasty() ? 0.3 : 0.08), "an idle PE took %.0f%% of a CPU", 100 * share);
+    meet();
+    use_file(word + 8);
+    meet();
+    MUST(ww_team_all_reduce(me.heap, WW_TEAM_WORLD, word, word + 8, 1, WW_DTYPE_U64, WW_MAX,
+                            WW_BLOCKING));
+    EQUAL(difference(word, "12345678", 8), 8);
 }
 
 static void forked_child(void) {
@@ -177,6 +216,7 @@ static void strangers(void) {
 }
 
 const test hygiene_tests[] = {{"hygiene/no-leaks", no_leaks, BLOCKING, NO_HEAP},
+                              {"hygiene/idle", idle, BLOCKING, NO_HEAP},
                               {"hygiene/forked-child", forked_child, BLOCKING, PROCESSES},
                               {"hygiene/strangers", strangers, BLOCKING, NO_HEAP | PROCESSES, 2},
                               {0}};

@@ -2,6 +2,7 @@
 #include "suite.h"
 
 #include <string.h>
+#include <warpway/nic.h>
 
 static void greet(ww_heap *heap, int number, int count) {
     ww_pe pe = ww_heap_pe(heap);
@@ -106,6 +107,28 @@ static void one_fails(void) {
           "the error does not give PE 1's reason");
 }
 
+static void different_networks(void) {
+    ww_context_options options = usual_options();
+    options.node_size = 1;
+    options.network = me.pe == 1 ? "verbs" : "ucx";
+    REFUSED(try_job(options, by_meeting()), WW_ERR_INVALID, "WARPWAY_NETWORK");
+    options = usual_options();
+    options.node_size = me.pe == 1 ? 2 : 1;
+    REFUSED(try_job(options, by_all_gather()), WW_ERR_INVALID, "WARPWAY_NODE_SIZE");
+}
+
+/* ucx would work, and must not be taken instead. Where there is a NIC, PE 1 alone lacks one. */
+static void no_such_nic(void) {
+    size_t nics = 0;
+    MUST(ww_nic_list(NULL, 0, &nics));
+    ww_context_options options = usual_options();
+    options.node_size = 1;
+    options.network = "verbs";
+    options.nic = nics && me.pe == 1 ? "absent0" : NULL;
+    CHECK(try_job(options, by_meeting()) != WW_OK, "the job started");
+    CHECK(strstr(me.note, nics ? "absent0" : "RDMA"), "the error does not give the reason");
+}
+
 static void one_is_absent(void) {
     ww_heap_options joining = by_meeting();
     if (me.pe != 1) {
@@ -153,6 +176,8 @@ const test startup_tests[] = {
     {"start/different-sizes", different_sizes, BLOCKING, NO_HEAP, 2},
     {"start/cft-without-tma", cft_without_tma, BLOCKING, NO_HEAP},
     {"start/one-fails", one_fails, BLOCKING, NO_HEAP, 2},
+    {"start/different-networks", different_networks, BLOCKING, NO_HEAP, 2},
+    {"start/verbs-without-nic", no_such_nic, BLOCKING, NO_HEAP, 2},
     {"start/one-is-absent", one_is_absent, BLOCKING, NO_HEAP | SHORT_DEADLINE, 2},
     {"start/bad-options", bad_options, BLOCKING, NO_HEAP, .most_pes = 1},
     {0}};

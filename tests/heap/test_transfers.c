@@ -1,4 +1,4 @@
-/* Puts and gets of bytes and tiles. */
+/* Puts and gets of bytes and tiles, to peers and to files. */
 #include "tally.h"
 #include "transfers.h"
 
@@ -99,6 +99,40 @@ static void tiles(void) {
     in_each_place(add_tiles);
 }
 
+/* One at a time, and each larger than the staging of a ring: 2 MiB for files, 8 for the network. */
+static void beyond_staging(void) {
+    static const transfer large[] = {
+        {PUT, 9 * MIB + 16},
+        {GET, 9 * MIB + 48, 16, 32},
+        {PUT_SIGNAL, 8 * MIB + 1, 3, 8},
+        {GET, 8 * MIB + 7, 5, 1, .nbi = true},
+        {PUT_TILE, 3 * MIB + 4, .rows = 3, .remote_gap = 20},
+        {GET_TILE, 4096, .rows = 2100, .remote_gap = 64, .local_gap = 16}};
+    static const place places[] = {OUTSIDE_HEAP, IN_HEAP, IN_PAGEABLE};
+    for (unsigned i = 0; i < COUNT(large) * COUNT(places); i++) {
+        place where = places[i / COUNT(large)];
+        /* Without the time for all, each actor has its own few. */
+        bool is_due = (i + me.actor.way) % (is_hasty() ? 12 : is_thorough() ? 1 : 5) == 0;
+        if (is_due && can_use(where)) {
+            begin_transfers(where);
+            add_alone(large[i % COUNT(large)]);
+            finish_transfers();
+        }
+    }
+}
+
+/* Far more groups than a ring has slots or staging for, each with a transfer in flight. */
+static void crowd(void) {
+    unsigned threads = me.role == THREAD ? 128 : me.role == WARP ? 1024 : 64;
+    unsigned blocks = me.role == THREAD ? 32 : me.role == WARP ? 128 : MAX_GROUPS;
+    me.actor = (actor){me.actor.name, me.actor.way, blocks, {threads, 1, 1}};
+    begin_transfers(OUTSIDE_HEAP);
+    for (unsigned i = 0; i < group_count(); i++) {
+        add_alone((transfer){mix(i) % 4 ? GET : PUT, 16 * (1 + mix(i + 1) % 256)});
+    }
+    finish_transfers();
+}
+
 /* To and from itself, up to the last byte of the heap, and onto the very same bytes. */
 static void edges(void) {
     char *whole = symmetric(HEAP_SIZE);
@@ -154,4 +188,16 @@ const test transfer_tests[] = {
     {"transfer/alignments", every_alignment, ANYONE},
     {"transfer/tiles", tiles, ANYONE},
     {"transfer/counters-and-log", counters_and_log, HOST | STREAM | WARP, LOGGED},
+    {"network/beyond-staging", beyond_staging, HOST | STREAM | BLOCK, ACROSS | FULL_SIZE},
+    {"network/crowd", crowd, THREAD | WARP | BLOCK, ACROSS},
+    {"file/sizes", every_size, ANYONE, SERVED, .most_pes = 2},
+    {"file/alignments", every_alignment, ANYONE, SERVED, .most_pes = 1},
+    {"file/tiles", tiles, ANYONE, SERVED, .most_pes = 1},
+    {"file/beyond-4-gib", every_size, ANYONE, SERVED, .most_pes = 1, .variant = SPARSE_FILE},
+    {"file/stripes", tiles, ANYONE, SERVED, .most_pes = 1, .variant = STRIPES},
+    {"file/beyond-staging", beyond_staging, HOST | STREAMS | WARP | BLOCK, SERVED | FULL_SIZE,
+     .most_pes = 1},
+    {"file/stripes-beyond-staging", beyond_staging, BLOCKING | BLOCK, SERVED | FULL_SIZE,
+     .most_pes = 1, .variant = STRIPES},
+    {"file/crowd", crowd, THREAD | WARP | BLOCK, SERVED, .most_pes = 1},
     {0}};

@@ -1,5 +1,7 @@
 #include "transfers.h"
 
+#include "scratch.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,10 +19,16 @@ static _Thread_local struct {
     char *arenas[2];
     uint64_t used[2];
     uint64_t signals;
+    scratch file;
+    uint64_t origin; /* the remote arena's offset, in the heap or the file */
 } batch;
 
 static uint64_t arena_size(void) {
-    return is_thorough() || in_kernel() ? ARENA : 2 * MIB;
+    return is_full_size() || in_kernel() ? ARENA : 2 * MIB;
+}
+
+static bool on_file(void) {
+    return me.test->flags & SERVED;
 }
 
 void begin_transfers(place where) {
@@ -32,6 +40,12 @@ void begin_transfers(place where) {
                           : where == IN_PAGEABLE ? aligned_alloc(256, arena_size())
                                                  : me.outside;
     batch.used[REMOTE] = batch.used[LOCAL] = batch.signals = 0;
+    batch.origin = at(batch.arenas[REMOTE], 0).offset;
+    if (on_file()) {
+        batch.file = make_scratch("arena", me.test->variant == STRIPES ? MOST_STRIPES : 1);
+        batch.origin = me.test->variant == SPARSE_FILE ? 4 * KIB * MIB - 4 * KIB : 0;
+        open_scratch(&batch.file, WW_ACCESS_WRITE);
+    }
     begin();
 }
 
@@ -53,10 +67,11 @@ call *add_transfer(transfer t) {
         return NULL;
     }
     char *remote = reserve(REMOTE, t.remote_skew, extent(rows, t.row_size, remote_pitch));
+    ww_address in_file = {batch.file.endpoint, batch.origin + (remote - batch.arenas[REMOTE])};
     batch.signals += t.verb == PUT_SIGNAL;
     return add((call){
         .verb = t.verb,
-        .address = at(remote, puts ? me.next : me.previous),
+        .address = on_file() ? in_file : at(remote, puts ? me.next : me.previous),
         .local = reserve(LOCAL, t.local_skew, local_size),
         .size = t.row_size,
         .tile = {rows, t.row_size, puts ? remote_pitch : local_pitch,
@@ -70,7 +85,7 @@ call *add_transfer(transfer t) {
 
 static uint64_t offset_of(const call *c, int side) {
     return side == LOCAL ? (uint64_t)(c->local - batch.arenas[LOCAL])
-                         : c->address.offset - at(batch.arenas[REMOTE], 0).offset;
+                         : c->address.offset - batch.origin;
 }
 
 static void apply(const call *c, char *mine[2], char *theirs[2]) {
@@ -88,7 +103,9 @@ static void apply(const call *c, char *mine[2], char *theirs[2]) {
 
 static void compare(int side, const char *expected) {
     static const char *const places[] = {"heap", "outside", "pinned", "pageable", "shared"};
-    uint64_t wrong = difference(batch.arenas[side], expected, batch.used[side]);
+    uint64_t wrong = side == REMOTE && on_file()
+                         ? scratch_difference(&batch.file, batch.origin, expected, batch.used[side])
+                         : difference(batch.arenas[side], expected, batch.used[side]);
     if (wrong == batch.used[side]) {
         return;
     }
@@ -112,8 +129,12 @@ void finish_transfers(void) {
     char *theirs[2];
     for (int side = REMOTE; side <= LOCAL; side++) {
         mine[side] = noise(batch.used[side], 2 * me.pe + side);
-        theirs[side] = noise(batch.used[side], 2 * me.previous + side);
-        store(batch.arenas[side], mine[side], batch.used[side]);
+        theirs[side] = noise(batch.used[side], 2 * (on_file() ? me.pe : me.previous) + side);
+        if (side == REMOTE && on_file()) {
+            write_scratch(&batch.file, batch.origin, mine[side], batch.used[side]);
+        } else {
+            store(batch.arenas[side], mine[side], batch.used[side]);
+        }
     }
     meet();
     RUN();
@@ -129,6 +150,9 @@ void finish_transfers(void) {
         free(theirs[side]);
     }
     EQUAL(load_word(batch.heap, 8), 3 * batch.signals);
+    if (on_file()) {
+        remove_scratch(&batch.file);
+    }
     if (batch.where == IN_PAGEABLE) {
         free(batch.arenas[LOCAL]);
     }

@@ -1,4 +1,5 @@
-/* A batch of puts to the next PE and gets from the previous one, each between guard bytes. */
+/* A batch of puts to the next PE and gets from the previous one, each between guard bytes. If
+ * the test is SERVED they go to a file instead, of the kind that its variant names. */
 #ifndef TRANSFERS_H
 #define TRANSFERS_H
 
@@ -12,6 +13,12 @@ typedef enum place {
     IN_PAGEABLE,
     IN_SHARED
 } place;
+
+typedef enum file_kind {
+    PLAIN_FILE,
+    SPARSE_FILE, /* its bytes lie on both sides of 4 GiB */
+    STRIPES
+} file_kind;
 
 typedef struct transfer {
     verb verb;
