@@ -92,12 +92,13 @@ static void plan_run(const test *planned, unsigned family, const char *suffix) {
         fnmatch(skip, next.name, FNM_EXTMATCH) == 0) {
         return;
     }
-    if (spans_nodes(suite.pes) && (planned->flags & ONE_NODE)) {
-        printf("%-4s %-44s needs every peer mapped\n", "skip", next.name);
-        return;
-    }
     if (planned->most_pes && planned->most_pes < suite.pes) {
         next.pes = planned->most_pes;
+    }
+    if (spans_nodes(suite.pes) && ((planned->flags & ONE_NODE) || !spans_nodes(next.pes))) {
+        printf("%-4s %-44s %s\n", "skip", next.name,
+               planned->flags & ONE_NODE ? "needs every peer mapped" : "has PEs for one node only");
+        return;
     }
     if (run_count == MOST_RUNS || ww_meeting_create(&next.meeting, next.pes) != WW_OK) {
         printf("cannot plan %s: %s\n", next.name, ww_error_message());

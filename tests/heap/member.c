@@ -37,13 +37,13 @@ static void arrive(unsigned arrivals) {
     syscall(SYS_futex, &board->progress.bell, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
-void meet(void) {
+void meet_without(int absent) {
     progress *shared = &board->progress;
     unsigned mine = shared->arrivals[me.pe] + 1;
     arrive(mine);
     for (int pe = 0; pe < me.count;) {
         unsigned bell = shared->bell;
-        if (shared->arrivals[pe] >= mine) {
+        if (pe == absent || shared->arrivals[pe] >= mine) {
             pe++;
         } else if (shared->abandoned) {
             give_up();
@@ -52,6 +52,10 @@ void meet(void) {
             syscall(SYS_futex, &shared->bell, FUTEX_WAIT, bell, &nap, NULL, 0);
         }
     }
+}
+
+void meet(void) {
+    meet_without(-1);
 }
 
 ww_status gather(void *user, void *all, const void *mine, size_t size) {
@@ -161,7 +165,8 @@ static void set_up(const run *current) {
     me.next = (me.pe + 1) % me.count;
     me.previous = (me.pe + me.count - 1) % me.count;
     me.meeting = current->meeting;
-    me.timeout_ms = suite.timeout_ms / (me.test->flags & SHORT_DEADLINE ? 10 : 1);
+    bool is_short = me.test->flags & (SHORT_DEADLINE | (suite.node_size == 1 ? SHORT_IF_ALONE : 0));
+    me.timeout_ms = suite.timeout_ms / (is_short ? 10 : 1);
     me.actor = (actor){0};
     me.note[0] = 0;
     memset(me.logged, 0, sizeof me.logged);
@@ -180,7 +185,7 @@ static void set_up(const run *current) {
     }
     if (!(me.test->flags & NO_HEAP)) {
         /* The suite's all-gather has no deadline for a slow start to miss. */
-        ww_heap_options joining = me.test->flags & SHORT_DEADLINE ? by_all_gather() : by_meeting();
+        ww_heap_options joining = is_short ? by_all_gather() : by_meeting();
         MUST(ww_heap_create(&me.heap, me.context, &joining));
         MUST(me.test->flags & SERVED ? ww_heap_serve_files(me.heap) : WW_OK);
     }

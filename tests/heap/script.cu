@@ -249,7 +249,8 @@ static __global__ void __launch_bounds__(1024) run_script(ww_pe pe, script *all,
     if (shape.donation) {
         given = ww_smem_give(pe, shared + OPERAND_ROOM + shape.donation_offset, shape.donation);
     }
-    for (unsigned repeat = 0; repeat < all->repeats; repeat++) {
+    unsigned failed = WW_OK;
+    for (unsigned repeat = 0; repeat < all->repeats && !failed; repeat++) {
         own.shift = block.shift = repeat * all->stride;
         for (int i = all->first[blockIdx.x * groups + group]; i >= 0; i = all->calls[i].next) {
             call &c = all->calls[i];
@@ -258,6 +259,7 @@ static __global__ void __launch_bounds__(1024) run_script(ww_pe pe, script *all,
                                   ? perform<WW_BLOCK>(result, pe, c, c.whole_block ? block : own)
                               : shape.way == BY_WARP ? perform<WW_WARP>(result, pe, c, own)
                                                      : perform<WW_THREAD>(result, pe, c, own);
+            failed |= status;
             atomicOr(&c.status, status);
             atomicOr(&c.status_complement, ~status);
             if (status == WW_OK) {

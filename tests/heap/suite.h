@@ -38,13 +38,14 @@ enum {
     NO_HEAP = 1,        /* the test makes its own */
     SHORT_DEADLINE = 2, /* it waits for one to pass */
     LOGGED = 4,
-    PROCESSES = 8,     /* PEs that are threads cannot run it */
-    TOUCHES_HEAP = 16, /* with plain loads and stores, which the host cannot do on a GPU */
-    ONE_NODE = 32,     /* it needs every peer mapped */
-    ACROSS = 64,       /* it needs several nodes */
-    SERVED = 128,      /* the heap serves files */
-    FULL_SIZE = 256,   /* its cases are large however few the rounds */
-    ROOMY = 512        /* the heap has 32 MiB for each PE */
+    PROCESSES = 8,        /* PEs that are threads cannot run it */
+    TOUCHES_HEAP = 16,    /* with plain loads and stores, which the host cannot do on a GPU */
+    ONE_NODE = 32,        /* it needs every peer mapped */
+    ACROSS = 64,          /* it needs several nodes */
+    SERVED = 128,         /* the heap serves files */
+    FULL_SIZE = 256,      /* its cases are large however few the rounds */
+    ROOMY = 512,          /* the heap has 32 MiB for each PE */
+    SHORT_IF_ALONE = 1024 /* SHORT_DEADLINE, if every PE is a node */
 };
 
 typedef struct test {
@@ -125,6 +126,8 @@ void insist(const char *file, int line, const char *text, ww_status status);
 /* member.c: PEs meet through the suite's own shared memory, not the library. */
 
 void meet(void);
+/* For when that PE is stopped. It makes the call too, in its own time. */
+void meet_without(int absent);
 /* Puts off the watchdog, as meeting does. */
 void show_progress(void);
 ww_status gather(void *user, void *all, const void *mine, size_t size);

@@ -144,7 +144,8 @@ static void killed(void) {
         stop_and_die();
     }
     await_stop(culprit);
-    outlast(memory, WW_ERR_PEER);
+    /* A child keeps the connections open, so only a PE of the same node can tell of the death. */
+    outlast(memory, forks && suite.node_size == 1 ? WW_ERR_TIMEOUT : WW_ERR_PEER);
     meet();
     if (me.pe == 0 && child > 0) {
         CHECK(kill(child, SIGKILL) == 0, "the child did not live on");
@@ -164,6 +165,7 @@ static void stopped(void) {
         await_stop(culprit);
         outlast(memory, WW_ERR_TIMEOUT);
     }
+    meet_without(CULPRIT);
     if (me.pe == 0) {
         kill(culprit, SIGCONT);
     }
@@ -308,5 +310,6 @@ const test failure_tests[] = {
     {"kill/barrier", killed, BLOCKING, PROCESSES, 2, .variant = AT_BARRIER},
     {"kill/reduction", killed, BLOCKING | WARP, PROCESSES, 2, .variant = REDUCING_MUCH},
     {"kill/allocation", killed, BLOCKING, PROCESSES, 2, .variant = ALLOCATING},
-    {"kill/child-lives-on", killed, BLOCKING, PROCESSES, 2, .variant = WITH_CHILD | REDUCING},
+    {"kill/child-lives-on", killed, BLOCKING, PROCESSES | SHORT_IF_ALONE, 2,
+     .variant = WITH_CHILD | REDUCING},
     {0}};

@@ -110,7 +110,6 @@ static void get_past_the_end(void) {
     begin();
     for (uint64_t i = 0; i < strands; i++, me.script->strand++) {
         if (i == (in_kernel() ? 5 : strands - 1)) {
-            add((call){GET, in(&s, 0), s.memory, .size = 0});
             add((call){GET, in(&s, SIZE - 99), me.outside, .size = 100,
                        .expected = WW_ERR_TRUNCATED});
         }

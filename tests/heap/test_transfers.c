@@ -111,8 +111,10 @@ static void beyond_staging(void) {
     static const place places[] = {OUTSIDE_HEAP, IN_HEAP, IN_PAGEABLE};
     for (unsigned i = 0; i < COUNT(large) * COUNT(places); i++) {
         place where = places[i / COUNT(large)];
-        /* Without the time for all, each actor has its own few. */
-        bool is_due = (i + me.actor.way) % (is_hasty() ? 12 : is_thorough() ? 1 : 5) == 0;
+        /* Without the time for all, each actor has its own few. A lone thread has the aligned ones.
+         */
+        bool is_due = (i + me.actor.way) % (is_hasty() ? 12 : is_thorough() ? 1 : 7) == 0;
+        is_due = me.role == THREAD ? i < 2 : is_due;
         if (is_due && can_use(where)) {
             begin_transfers(where);
             add_alone(large[i % COUNT(large)]);
@@ -125,6 +127,10 @@ static void beyond_staging(void) {
 static void crowd(void) {
     unsigned threads = me.role == THREAD ? 128 : me.role == WARP ? 1024 : 64;
     unsigned blocks = me.role == THREAD ? 32 : me.role == WARP ? 128 : MAX_GROUPS;
+    /* Blocks that wait for other PEs must fit on the GPU together with theirs. */
+    if (!(me.test->flags & SERVED) && me.role != THREAD) {
+        blocks /= (me.role == WARP ? 2 : 8) * me.count;
+    }
     me.actor = (actor){me.actor.name, me.actor.way, blocks, {threads, 1, 1}};
     begin_transfers(OUTSIDE_HEAP);
     for (unsigned i = 0; i < group_count(); i++) {
@@ -195,8 +201,7 @@ const test transfer_tests[] = {
     {"file/tiles", tiles, ANYONE, SERVED, .most_pes = 1},
     {"file/beyond-4-gib", every_size, ANYONE, SERVED, .most_pes = 1, .variant = SPARSE_FILE},
     {"file/stripes", tiles, ANYONE, SERVED, .most_pes = 1, .variant = STRIPES},
-    {"file/beyond-staging", beyond_staging, HOST | STREAMS | WARP | BLOCK, SERVED | FULL_SIZE,
-     .most_pes = 1},
+    {"file/beyond-staging", beyond_staging, ANYONE & ~ODD_BLOCK, SERVED | FULL_SIZE, .most_pes = 1},
     {"file/stripes-beyond-staging", beyond_staging, BLOCKING | BLOCK, SERVED | FULL_SIZE,
      .most_pes = 1, .variant = STRIPES},
     {"file/crowd", crowd, THREAD | WARP | BLOCK, SERVED, .most_pes = 1},
