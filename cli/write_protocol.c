@@ -55,7 +55,7 @@ write_greeter write_greeting_read(write_run *run, const char greeting[WRITE_GREE
     return ours ? GREETER_WARPWAY : GREETER_PERFTEST;
 }
 
-static bool tell(write_run *run, message_kind kind, const void *body, uint32_t size) {
+static bool send_message(write_run *run, message_kind kind, const void *body, uint32_t size) {
     return write_socket_send(&run->socket, &(header){kind, size}, sizeof(header)) &&
            write_socket_send(&run->socket, body, size);
 }
@@ -95,9 +95,16 @@ static bool hear(write_run *run, message_kind kind, void *body, uint32_t size) {
     return hear_header(run, &next) && hear_body(run, next, kind, body, size);
 }
 
+/* Out of its turn, the other side only ever says that it has failed. */
+static bool tell(write_run *run, message_kind kind, const void *body, uint32_t size) {
+    header next;
+    return write_socket_has_news(&run->socket, 0) ? hear_header(run, &next) && fail_garbled(run)
+                                                  : send_message(run, kind, body, size);
+}
+
 void write_tell_failure(write_run *run) {
     run->socket.timeout = 0;
-    tell(run, FAILURE, &run->failure, sizeof run->failure);
+    send_message(run, FAILURE, &run->failure, sizeof run->failure);
 }
 
 static bool check_version(write_run *run) {
@@ -134,10 +141,6 @@ static bool connect_to_server(write_run *run) {
 }
 
 static bool keep_going(write_run *run) {
-    header next;
-    if (write_socket_has_news(&run->socket, 0)) {
-        return hear_header(run, &next) && fail_garbled(run);
-    }
     return tell(run, PULSE, NULL, 0);
 }
 

@@ -14,7 +14,7 @@
 #define WW_WRITE_TARGET_PE 0
 
 /* Enough to fill any link, and little enough to complete well within a deadline. */
-#define WW_WRITE_MOST_UNDER_WAY (256 * WW_MIB)
+#define WW_WRITE_MOST_UNDER_WAY (128 * WW_MIB)
 
 struct ww_write_link {
     ww_write_role role;
