@@ -26,7 +26,7 @@ typedef struct flag {
     size_t field;
     uint64_t most;      /* of a number */
     const char *wanted; /* what a number must be */
-    char letter;        /* of its short form, if it has one */
+    const char *letter; /* of its short form, if it has one */
 } flag;
 
 #define FIELD(name) .field = offsetof(arguments, name)
@@ -69,15 +69,15 @@ static const flag flags[] = {
      "a number from 1 to 1000000"},
     {'f', TEXT, "dir", "FOLDER", "where to generate the data (default /var/tmp)", FIELD(folder)},
     {'C', TEXT, "connect", "ADDRESS", "be the client of the server there", FIELD(write.server),
-     .letter = 'c'},
+     .letter = "c"},
     {'B', TEXT, "bind", "ADDRESS", "where the server listens (default 127.0.0.1)",
      FIELD(write.bind)},
     {'R', TEXT, "port", "PORT", "TCP port (default 18515); with 0 a server takes a free one",
-     FIELD(write.port), .letter = 'p'},
+     FIELD(write.port), .letter = "p"},
     {'N', TEXT, "nic", "NAME", "such as mlx5_0 or mlx5_0:2; the default is the nearest to the GPU",
-     FIELD(write.nic), .letter = 'd'},
+     FIELD(write.nic), .letter = "d"},
     {'x', TEXT, "gid-index", "N", "the port's GID; the default prefers RoCE v2 over IPv4",
-     FIELD(write.gid_index), .letter = 'x'},
+     FIELD(write.gid_index), .letter = "x"},
     {'G', TEXT, "gpu", "GPU", "index or PCI address; the default is the nearest to the NIC",
      FIELD(write.gpu)},
     {'V', TEXT, "via", "PATH", "verbs, mlx5 or ucx; auto is verbs if there is an active port",
@@ -85,15 +85,15 @@ static const flag flags[] = {
     {'I', TEXT, "initiator", "WHO", "gpu or cpu: what issues the writes; gpu if there is one",
      FIELD(write.initiator)},
     {'z', NUMBER, "size", "BYTES", "of a write (default 64K); on a server, the largest (8M)",
-     FIELD(write.size), WW_WRITE_MOST_BYTES, "a size from 1 to 1G", 's'},
+     FIELD(write.size), WW_WRITE_MOST_BYTES, "a size from 1 to 1G", "s"},
     {'a', SWITCH, "all", NULL, "every power of two from 2 bytes to 8M, or to --size",
-     FIELD(write.all_sizes), .letter = 'a'},
+     FIELD(write.all_sizes), .letter = "a"},
     {'W', NUMBER, "iterations", "N", "writes in a repeat; the default is about 0.1 s of them",
-     FIELD(write.iterations), 1000000000, "a number from 1 to 1000000000", 'n'},
+     FIELD(write.iterations), 1000000000, "a number from 1 to 1000000000", "n"},
     {'E', NUMBER, "repeat", "N", "timed repeats of each size (default 5)", FIELD(write.repeats),
      100, "a number from 1 to 100"},
     {'Q', NUMBER, "queue-pairs", "N", "the same on both sides (default 1)",
-     FIELD(write.queue_pairs), WW_WRITE_QUEUE_PAIRS, "a number from 1 to 8", 'q'},
+     FIELD(write.queue_pairs), WW_WRITE_QUEUE_PAIRS, "a number from 1 to 8", "q"},
     {'L', SWITCH, "latency", NULL, "time one write and its completion at a time",
      FIELD(write.latency)},
     {'F', SWITCH, "trusted-fabric", NULL, "allow traffic that leaves this machine; on both sides",
@@ -101,7 +101,7 @@ static const flag flags[] = {
     {'A', TEXT, "baseline", "FILE", "compare with an earlier --json, and fail on a regression",
      FIELD(write.baseline)},
     {'j', SWITCH, "json", NULL, "print one JSON document and nothing else", FIELD(json)},
-    {'h', HELP, "help", NULL, "show this text", .letter = 'h'},
+    {'h', HELP, "help", NULL, "show this text", .letter = "h"},
 };
 #define FLAG_COUNT (sizeof flags / sizeof *flags)
 
@@ -138,7 +138,7 @@ static void print_help(const command *chosen) {
            chosen->name, chosen->operands, strstr(chosen->operands, "MODEL") ? model_help : "");
     for (const flag *entry = flags; entry < flags + FLAG_COUNT; entry++) {
         if (strchr(chosen->codes, entry->code)) {
-            int used = entry->letter ? printf("  -%c,", entry->letter) : printf(" ");
+            int used = entry->letter ? printf("  -%s,", entry->letter) : printf(" ");
             used += printf(" --%s %s", entry->name, entry->value ? entry->value : "");
             printf("%*s %s\n", used < 24 ? 24 - used : 0, "", entry->help);
         }
@@ -152,7 +152,7 @@ static void print_help(const command *chosen) {
 static const flag *find_flag(const command *chosen, int found) {
     const flag *entry = flags;
     while (entry < flags + FLAG_COUNT - 1 && found != LONG_FORM + (entry - flags) &&
-           !(found == entry->letter && strchr(chosen->codes, entry->code))) {
+           !(entry->letter && found == *entry->letter && strchr(chosen->codes, entry->code))) {
         entry++;
     }
     return entry;
@@ -166,7 +166,7 @@ static void list_flags(struct option *options, char *letters, const command *cho
         *options++ = (struct option){entry->name, entry->value != NULL, NULL,
                                      LONG_FORM + (int)(entry - flags)};
         if (entry->letter) {
-            letters += sprintf(letters, "%c%s", entry->letter, entry->value ? ":" : "");
+            letters += sprintf(letters, "%s%s", entry->letter, entry->value ? ":" : "");
         }
     }
 }

@@ -13,7 +13,7 @@ static const char *asked(const char *flag, const char *variable) {
 static bool read_index(int *index, const char *text) {
     size_t digits = strspn(text, "0123456789");
     *index = (int)strtol(text, NULL, 10);
-    return digits >= 1 && digits <= 3 && text[digits] == '\0';
+    return digits >= 1 && digits <= 3 && digits == strlen(text);
 }
 
 /* DOMAIN:BUS:DEVICE.FUNCTION in either case, with a domain of any length or none. -1 if not. */

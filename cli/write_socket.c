@@ -27,7 +27,9 @@ bool write_is_loopback(const struct sockaddr *address) {
     if (address->sa_family == AF_INET) {
         return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 == 127;
     }
-    const struct in6_addr *six = &((const struct sockaddr_in6 *)address)->sin6_addr;
+    struct sockaddr_in6 whole;
+    const struct in6_addr *six = &whole.sin6_addr;
+    memcpy(&whole, address, sizeof whole);
     return IN6_IS_ADDR_LOOPBACK(six) || (IN6_IS_ADDR_V4MAPPED(six) && six->s6_addr[12] == 127);
 }
 

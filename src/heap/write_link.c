@@ -91,7 +91,9 @@ static ww_status start(ww_write_link *link, const ww_write_link_options *options
     WW_TRY(ww_pair_create(&link->heap, &mine, link->context, number, options->one_machine));
     describe_end(link, &mine);
     if (link->end.staged && link->context->settings.network == WW_NETWORK_MLX5) {
-        return ww_fail(WW_ERR_NO_MEMORY, "mlx5 needs a buffer that the NIC can read: %s; verbs can stage it", link->end.staged);
+        return ww_fail(WW_ERR_NO_MEMORY,
+                       "mlx5 needs a buffer that the NIC can read: %s; verbs can stage it",
+                       link->end.staged);
     }
     WW_TRY(ww_context_enter(link->context));
     ww_status status = ww_write_fill(link);

@@ -25,7 +25,7 @@ __attribute__((format(printf, 1, 2))) static const char *text(const char *format
 }
 
 /* Whether the words are in what was found or in the remedy. */
-static bool says(const char *subject, ww_verdict verdict, const char *words) {
+static inline bool says(const char *subject, ww_verdict verdict, const char *words) {
     const ww_finding *finding = NULL;
     for (size_t i = 0; (finding = ww_doctor_finding(doctor, i)); i++) {
         if (strcmp(finding->subject, subject) == 0 && finding->verdict == verdict &&

@@ -86,7 +86,7 @@ static void add_gpus(void) {
 }
 
 /* A doctor of the simulated machine that has yet to check anything. */
-static void new_doctor(int chosen) {
+static inline void new_doctor(int chosen) {
     ww_doctor_destroy(doctor);
     doctor = calloc(1, sizeof *doctor);
     assert_non_null(doctor);

@@ -1,8 +1,8 @@
 /* What bench write-bw decides with no network: the bound, a regression, the terms between two
  * sides, and the pair of GPU and NIC on a simulated /sys. */
-#include "machine.h"
+#include "../../cli/write_run.h" /* before cmocka, which makes `fail` a macro */
 
-#include "../../cli/write_run.h"
+#include "machine.h"
 
 static void each_bound_needs_its_evidence(void **state) {
     (void)state;
@@ -61,7 +61,9 @@ static void a_regression_exceeds_both_spreads(void **state) {
 }
 
 static const write_side roce = {
-    .port = {{[10] = 0xff, 0xff, 192, 0, 2, 1}, WW_GID_ROCE_V2}, .rdma = 1, .queue_pairs = 1};
+    .port = {.gid = {[10] = 0xff, 0xff, 192, 0, 2, 1}, .gid_type = WW_GID_ROCE_V2},
+    .rdma = 1,
+    .queue_pairs = 1};
 
 static void assert_disagree(const write_side *server, write_layer layer, const char *words) {
     write_failure failure = {0};

@@ -202,13 +202,21 @@ def test_a_client_that_has_greeted_is_not_trusted(command, version, then, layer,
 @pytest.mark.parametrize(
     ("edits", "layer", "words"),
     [
-        ({"to_client": change(ACCESS, sides.SECRET, "=Q", lambda n: n ^ 1)}, "memory registration", "key"),
-        ({"to_server": change(ACCESS, sides.WORKER_SIZE, "=I", lambda n: 9999)}, "connection", "range"),
+        (
+            {"to_client": change(ACCESS, sides.SECRET, "=Q", lambda n: n ^ 1)},
+            "memory registration",
+            "key",
+        ),
+        (
+            {"to_server": change(ACCESS, sides.WORKER_SIZE, "=I", lambda n: 9999)},
+            "connection",
+            "range",
+        ),
         ({"to_server": change(CHECK, 0, "=Q", lambda n: n + 1)}, "measurement", "16 written bytes"),
         ({"to_server": change(CHECK, 8, "=Q", lambda n: n - 1)}, "measurement", "1001 others"),
         ({"to_server": change(CHECK, 0, "=Q", lambda n: 2**63)}, "measurement", "no batch"),
     ],
-)  # fmt: skip
+)
 def test_a_wrong_key_or_byte_fails_both_sides(server, initiator, edits, layer, words):
     with relay(server.port, **edits) as port:
         assert client(port, *initiator).fails(layer, words)["results"] == []
