@@ -135,10 +135,10 @@ static const char *pair_for(const char *gpu, const char *nic) {
     return found;
 }
 
-static void add_nic(const char *name, const char *device) {
+static void add_nic(const char *name, const char *device, int node) {
     const char *folder = text("sys/class/infiniband/%s", name);
     link_device(folder, text("%s/infiniband/%s", device, name));
-    add_pci(device, 0);
+    add_pci(device, node);
     link_device(text("sys/class/infiniband/%s/device", name), device);
     put(text("sys/class/infiniband/%s/ports/1/state", name), "4: ACTIVE\n");
     put(text("sys/class/infiniband/%s/ports/1/link_layer", name), "InfiniBand\n");
@@ -150,9 +150,9 @@ static void the_nearest_pair_is_chosen(void **state) {
     (void)state;
     add_gpus();
     setenv("SYSFS_PATH", sysfs, 1);
-    add_nic("mlx5_0", "pci0000:40/0000:40:01.0/0000:41:00.0");
+    add_nic("mlx5_0", "pci0000:40/0000:40:01.0/0000:41:00.0", 0);
     assert_string_equal(pair_for(NULL, NULL), "0 mlx5_0 poor");
-    add_nic("mlx5_1", "pci0000:a0/0000:a0:02.0/0000:a2:00.0");
+    add_nic("mlx5_1", "pci0000:a0/0000:a0:02.0/0000:a2:00.0", 1);
     assert_string_equal(pair_for(NULL, NULL), "2 mlx5_1");
     assert_string_equal(pair_for("1", NULL), "1 mlx5_0 poor");
     assert_string_equal(pair_for(NULL, "mlx5_0"), "0 mlx5_0 poor");

@@ -11,7 +11,7 @@ import time
 import traceback
 
 import write_sides as sides
-from write_sides import ACCESS, SIDE, Process, Server, change, client, relay
+from write_sides import ACCESS, SIDE, Process, Server, change, client, listener, relay
 
 OWN_ADDRESS = "192.0.2.1"
 SMALL = ["-s", "64K"]
@@ -75,6 +75,16 @@ def perftest_with_other_queue_pairs_is_named():
         client(server.port).fails("usage", "more queue pairs")
 
 
+def garbage_after_a_perftest_greeting_is_refused():
+    def serve(connection):
+        connection.sendall(b"6.06".ljust(24, b"\0") + b"5\0" + b"f" * 108)
+        while connection.recv(4096):
+            pass
+
+    with listener(serve) as port:
+        client(port).fails("connection", "cannot be read")
+
+
 def a_killed_perftest_ends_the_client():
     with Perftest(18603) as server, client(server.port, "-n", 10**9, "-s", 8, text=True) as side:
         side.await_line("smoke run", "stdout")
@@ -125,6 +135,7 @@ CASES = [
     latency_is_measured,
     perftest_serves_sizes_beyond_its_own,
     perftest_with_other_queue_pairs_is_named,
+    garbage_after_a_perftest_greeting_is_refused,
     a_killed_perftest_ends_the_client,
     a_killed_client_ends_the_server,
     a_wrong_key_is_refused,
