@@ -41,6 +41,7 @@ typedef struct ww_context_options {
     ww_switch heap_log;
     const char *network; /* "auto", "ucx", "verbs" or "mlx5" */
     uint64_t node_size;
+    uint64_t ucx_threads;
     const char *nic;       /* "auto", "mlx5_0" or "mlx5_0:2" */
     const char *gid_index; /* "auto" or a number */
     uint64_t queue_pairs;

@@ -50,6 +50,7 @@ typedef struct ww_settings {
     bool heap_log;
     int network; /* a ww_network_choice */
     uint64_t node_size;
+    uint64_t ucx_threads;
     char nic[WW_NIC_NAME]; /* "" for the nearest */
     int gid_index;         /* -1 for the best */
     uint64_t queue_pairs;

@@ -19,6 +19,7 @@ static void fill(ww_card *card, const ww_heap *heap) {
     card->heap_size = heap->pe.size;
     card->teams = settings->heap_teams;
     card->network = settings->network;
+    card->network_threads = ww_heap_network_threads(heap);
     card->node_size = settings->node_size;
     card->queue_pairs = settings->queue_pairs;
     card->strides[0] = ww_heap_stride(heap, false);

@@ -26,6 +26,7 @@ typedef struct ww_card {
     uint64_t heap_size;
     uint64_t teams;
     int network;
+    unsigned network_threads;
     uint64_t node_size;
     uint64_t queue_pairs;
     uint64_t strides[2]; /* for a job of one node, and of several */

@@ -52,8 +52,7 @@ ww_status ww_heap_finish(ww_heap *heap, void *stream) {
     while ((status = ww_gpu_stream_poll(stream)) == WW_PENDING && ww_waited(&wait) <= limit) {
         ww_pause(wait.seconds);
     }
-    if (status == WW_PENDING &&
-        (stream == heap->stream || stream == ww_network_stream(heap->network))) {
+    if (status == WW_PENDING && stream == heap->stream) {
         heap->stuck = true;
     }
     /* A kernel that traps does so because of the heap's failure, if there is one. */

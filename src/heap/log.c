@@ -28,7 +28,7 @@ const char *ww_heap_obstacle(const ww_heap *heap, ww_heap_path path) {
 }
 
 const char *ww_heap_network(const ww_heap *heap) {
-    return heap && heap->network ? ww_network_wire(heap->network)->description : NULL;
+    return heap && heap->network ? ww_network_wire(heap->network, 0)->description : NULL;
 }
 
 static ww_status read_counters(wwi_shard *shards, ww_heap *heap) {

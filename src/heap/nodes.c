@@ -1,5 +1,6 @@
 #include "heap/nodes.h"
 
+#include "base/numbers.h"
 #include "heap/extras.h"
 
 #include <stdio.h>
@@ -11,8 +12,9 @@ typedef struct address {
     char unregistered[WW_REASON_SIZE];
 } address;
 
-/* What every PE must know before it connects. */
+/* What every PE must know before it connects one of its threads. */
 typedef struct directory {
+    unsigned thread;
     address own;
     address *addresses;
     ww_wire_ends mine[WW_MAX_PES];
@@ -39,9 +41,25 @@ static bool is_connected(const ww_heap *heap, int pe) {
     return pe != heap->pe.number || !is_ucx(heap);
 }
 
-ww_status ww_heap_network_open(uint64_t *secret, ww_heap *heap, bool one_machine, bool is_pair) {
+/* Over TCP a thread copies every byte, and several are needed to fill a link. */
+unsigned ww_heap_network_threads(const ww_heap *heap) {
+    const ww_settings *settings = &heap->context->settings;
+    uint64_t fitted = ww_min(ww_max(settings->threads / 4, 1), WWI_NETWORK_RINGS);
+    return !is_ucx(heap) ? 1 : (unsigned)(settings->ucx_threads ? settings->ucx_threads : fitted);
+}
+
+static unsigned common_threads(const ww_heap *heap) {
+    unsigned threads = WWI_NETWORK_RINGS;
+    for (int pe = 0; pe < heap->pe.count; pe++) {
+        threads = (unsigned)ww_min(threads, heap->cards[pe].network_threads);
+    }
+    return threads;
+}
+
+ww_status ww_heap_network_open(ww_heap *heap, bool one_machine, bool is_pair) {
     ww_network_options options = {.site = ww_heap_site(heap),
                                   .driver = &heap->driver,
+                                  .threads = is_pair ? 1 : common_threads(heap),
                                   .one_machine = one_machine,
                                   .messages = !is_pair || is_ucx(heap),
                                   .exposed =
@@ -51,7 +69,7 @@ ww_status ww_heap_network_open(uint64_t *secret, ww_heap *heap, bool one_machine
     for (int pe = 0; pe < heap->pe.number && !is_pair; pe++) {
         options.turn += ww_heap_shares_machine(heap, pe);
     }
-    return ww_network_open(&heap->network, secret, &options);
+    return ww_network_open(&heap->network, &options);
 }
 
 void ww_heap_network_describe(ww_heap *heap, const char *obstacle) {
@@ -72,8 +90,9 @@ static ww_status prepare(directory *book, ww_heap *heap) {
     for (int pe = 0; pe < heap->pe.count; pe++) {
         one_machine &= ww_heap_shares_machine(heap, pe);
     }
-    WW_TRY(ww_heap_network_open(&book->own.secret, heap, one_machine, false));
-    ww_wire *wire = ww_network_wire(heap->network);
+    WW_TRY(heap->network ? WW_OK : ww_heap_network_open(heap, one_machine, false));
+    ww_wire *wire = ww_network_wire(heap->network, book->thread);
+    book->own.secret = ww_network_secret(heap->network, book->thread);
     book->own.card = wire->card;
     snprintf(book->own.unregistered, WW_REASON_SIZE, "%s",
              !wire->card.registered ? wire->unregistered
@@ -102,7 +121,7 @@ static ww_status connect_all(const directory *book, ww_heap *heap) {
     for (int pe = heap->pe.count - 1; pe >= 0; pe--) {
         const address *theirs = &book->addresses[pe];
         ww_status status = is_connected(heap, pe)
-                               ? ww_network_connect(heap->network, pe, &theirs->card,
+                               ? ww_network_connect(heap->network, book->thread, pe, &theirs->card,
                                                     &book->theirs[pe], theirs->secret)
                                : WW_OK;
         if (status != WW_OK) {
@@ -122,14 +141,17 @@ static ww_status connect_all(const directory *book, ww_heap *heap) {
     return WW_OK;
 }
 
-static ww_status join(ww_heap *heap, ww_bootstrap *job) {
+static ww_status join(ww_heap *heap, ww_bootstrap *job, unsigned thread) {
     directory *book = calloc(1, sizeof *book);
     address *addresses = calloc((size_t)job->count, sizeof *addresses);
     ww_wire_ends(*all)[ENDS_AT_ONCE] = calloc((size_t)job->count, sizeof *all);
     bool has_memory = book && addresses && all;
+    if (has_memory) {
+        book->thread = thread;
+        book->addresses = addresses;
+    }
     ww_status status = ww_bootstrap_agree(job, has_memory ? prepare(book, heap) : ww_fail_memory());
     if (status == WW_OK && has_memory) {
-        book->addresses = addresses;
         status = exchange(book, all, heap, job);
         status = status == WW_OK ? ww_bootstrap_agree(job, connect_all(book, heap)) : status;
     }
@@ -154,5 +176,8 @@ ww_status ww_heap_network_start(ww_heap *heap, ww_bootstrap *job) {
         obstruct_all(heap, "cft joins the nodes; WARPWAY_NETWORK adds a network");
         return WW_OK;
     }
-    return join(heap, job);
+    for (unsigned thread = 0; thread < common_threads(heap); thread++) {
+        WW_TRY(join(heap, job, thread));
+    }
+    return WW_OK;
 }

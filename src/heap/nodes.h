@@ -6,6 +6,8 @@
 #include "heap/heap.h"
 
 bool ww_heap_spans_nodes(const ww_heap *heap);
+/* What this PE asks for. The job takes the least. */
+unsigned ww_heap_network_threads(const ww_heap *heap);
 
 /* Collective, once the heap's memory is made. A job that cft joins may go on without a network. */
 ww_status ww_heap_network_start(ww_heap *heap, ww_bootstrap *job);
@@ -13,7 +15,7 @@ ww_status ww_heap_network_start(ww_heap *heap, ww_bootstrap *job);
 /* The steps that a pair shares with that. `obstacle` is why RDMA does not reach every heap, or
  * NULL.
  */
-ww_status ww_heap_network_open(uint64_t *secret, ww_heap *heap, bool one_machine, bool is_pair);
+ww_status ww_heap_network_open(ww_heap *heap, bool one_machine, bool is_pair);
 void ww_heap_network_describe(ww_heap *heap, const char *obstacle);
 
 #endif

@@ -14,8 +14,9 @@ static ww_status open_end(ww_pair_end *mine, ww_heap *heap, bool one_machine) {
     ww_status status = ww_heap_memory_create(&memory, heap);
     ww_descriptor_close(&memory);
     WW_TRY(status);
-    WW_TRY(ww_heap_network_open(&mine->secret, heap, one_machine, true));
-    ww_wire *wire = ww_network_wire(heap->network);
+    WW_TRY(ww_heap_network_open(heap, one_machine, true));
+    mine->secret = ww_network_secret(heap->network, 0);
+    ww_wire *wire = ww_network_wire(heap->network, 0);
     if (wire->table->transfer && !wire->card.registered && !heap->gpu) {
         return ww_fail(WW_ERR_NO_MEMORY, "memory registration failed: %s", wire->unregistered);
     }
@@ -40,7 +41,8 @@ ww_status ww_pair_create(ww_heap **heap, ww_pair_end *mine, ww_context *context,
 
 static ww_status join(ww_heap *heap, const ww_pair_end *theirs) {
     int peer = 1 - heap->pe.number;
-    WW_TRY(ww_network_connect(heap->network, peer, &theirs->card, &theirs->ends, theirs->secret));
+    WW_TRY(
+        ww_network_connect(heap->network, 0, peer, &theirs->card, &theirs->ends, theirs->secret));
     heap->peers[heap->pe.number] = (wwi_peer){true, true, WWI_NO_ENDPOINT};
     heap->peers[peer] = (wwi_peer){false, false, WWI_NO_ENDPOINT};
     WW_TRY(ww_heap_publish_state(heap, heap->pe.flags & WWI_VERBS));
@@ -57,7 +59,7 @@ ww_status ww_pair_connect(ww_heap *heap, const ww_pair_end *theirs) {
 
 ww_wire *ww_pair_borrow_wire(ww_heap *heap, void (*finished)(void *cookie, bool good)) {
     ww_network_pause(heap->network, finished);
-    return ww_network_wire(heap->network);
+    return ww_network_wire(heap->network, 0);
 }
 
 void ww_pair_return_wire(ww_heap *heap) {

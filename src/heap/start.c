@@ -209,9 +209,9 @@ void ww_heap_destroy(ww_heap *heap) {
      */
     ww_heap_depart(heap);
     ww_links_close(&heap->links);
-    void *deliveries = ww_network_stream(heap->network);
-    if (entered && deliveries && !heap->stuck) {
-        ww_heap_finish(heap, deliveries);
+    for (unsigned i = 0; entered && !heap->stuck && ww_network_stream(heap->network, i); i++) {
+        ww_heap_finish(heap, ww_network_stream(heap->network, i));
+        heap->stuck = ww_gpu_stream_poll(ww_network_stream(heap->network, i)) == WW_PENDING;
     }
     if (entered && !heap->stuck) {
         ww_heap_memory_release(heap);

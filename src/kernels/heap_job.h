@@ -40,7 +40,10 @@ typedef struct ww_heap_job {
         ww_move move;
         ww_word word;
         wwi_collective collective;
-        uint32_t launch; /* its number, for a delivery */
+        struct {
+            uint32_t list;
+            uint32_t launch;
+        } delivery;
     };
 } ww_heap_job;
 

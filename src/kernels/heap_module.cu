@@ -75,9 +75,9 @@ extern "C" __global__ void __launch_bounds__(WW_HEAP_THREADS, 2)
     ww_heap_deliver(const __grid_constant__ ww_heap_job job) {
     const uint64_t linger_ns = 300000;
     const uint64_t life_ns = 10000000;
-    wwi_delivery *delivery = &wwi_state_of(&job.pe)->delivery;
+    wwi_delivery *delivery = &wwi_state_of(&job.pe)->deliveries[job.delivery.list];
     if (threadIdx.x == 0) {
-        wwi_store(&delivery->errands->started, 4, job.launch);
+        wwi_store(&delivery->errands->started, 4, job.delivery.launch);
     }
     uint64_t start = wwi_clock_ns();
     for (uint64_t busy = start, now = start;
@@ -87,6 +87,6 @@ extern "C" __global__ void __launch_bounds__(WW_HEAP_THREADS, 2)
         busy = delivered ? now : busy;
     }
     if (threadIdx.x == 0) {
-        wwi_store(&delivery->errands->ended, 4, job.launch);
+        wwi_store(&delivery->errands->ended, 4, job.delivery.launch);
     }
 }

@@ -11,33 +11,33 @@
 #define SLAB_STRIDE ((uint64_t)WW_SLAB_SIZE + 4096)
 
 static void *launch(void *argument) {
-    ww_network *network = argument;
-    ww_delivery *delivery = &network->delivery;
-    ww_gpu *gpu = network->site.context->gpu;
+    ww_station *station = argument;
+    ww_delivery *delivery = &station->delivery;
+    ww_gpu *gpu = station->site.context->gpu;
     for (uint32_t made = 0; sem_wait(&delivery->launch) != 0 || made != delivery->launches;) {
         if (made == delivery->launches) {
             continue;
         }
-        ww_heap_job job = {.pe = *network->site.pe, .launch = ++made};
+        ww_heap_job job = {.pe = *station->site.pe, .delivery = {station->number, ++made}};
         ww_status status = ww_gpu_enter(gpu);
         if (status == WW_OK) {
-            status = ww_gpu_heap_launch(network->options.driver, WW_HEAP_DELIVER, delivery->stream,
+            status = ww_gpu_heap_launch(station->options.driver, WW_HEAP_DELIVER, delivery->stream,
                                         1, &job);
             ww_gpu_leave(gpu);
         }
         if (status != WW_OK) {
-            ww_network_fail(network, WWI_NETWORK_ERROR, WWI_PUT, network->site.pe->number,
+            ww_station_fail(station, WWI_NETWORK_ERROR, WWI_PUT, station->site.pe->number,
                             ww_error_message());
         }
     }
     return NULL;
 }
 
-ww_status ww_delivery_open(ww_network *network) {
-    ww_delivery *delivery = &network->delivery;
+ww_status ww_delivery_open(ww_station *station) {
+    ww_delivery *delivery = &station->delivery;
     uint64_t list_size = ww_round_up(sizeof *delivery->list, 4096);
     STAILQ_INIT(&delivery->line);
-    WW_TRY(ww_site_pin(&delivery->pages, &network->site,
+    WW_TRY(ww_site_pin(&delivery->pages, &station->site,
                        ww_round_up(list_size + (WW_SLABS * SLAB_STRIDE), WW_HUGE_PAGE)));
     delivery->list = (wwi_errands *)delivery->pages.host;
     for (; delivery->free_slabs < WW_SLABS; delivery->free_slabs++) {
@@ -46,8 +46,8 @@ ww_status ww_delivery_open(ww_network *network) {
     }
     WW_TRY(ww_gpu_stream_create_urgent(&delivery->stream));
     sem_init(&delivery->launch, 0, 0);
-    WW_TRY(ww_site_start_thread(&delivery->launcher, &network->site, "warpway-launch", launch,
-                                network));
+    WW_TRY(ww_site_start_thread(&delivery->launcher, &station->site, "warpway-launch", launch,
+                                station));
     delivery->has_launcher = true;
     return WW_OK;
 }
@@ -79,8 +79,8 @@ static bool list_errand(ww_delivery *delivery, ww_favor *favor) {
     return true;
 }
 
-bool ww_delivery_run(ww_network *network) {
-    ww_delivery *delivery = &network->delivery;
+bool ww_delivery_run(ww_station *station) {
+    ww_delivery *delivery = &station->delivery;
     wwi_errands *list = delivery->list;
     if (!list) {
         return false;
@@ -88,7 +88,7 @@ bool ww_delivery_run(ww_network *network) {
     for (uint32_t done = __atomic_load_n(&list->done, __ATOMIC_ACQUIRE);
          delivery->answered != done;) {
         uint32_t place = delivery->answered++ % WWI_ERRANDS;
-        ww_responder_answer(network, delivery->listed[place], list->results[place]);
+        ww_responder_answer(station, delivery->listed[place], list->results[place]);
     }
     while (!STAILQ_EMPTY(&delivery->line) && list_errand(delivery, STAILQ_FIRST(&delivery->line))) {
         STAILQ_REMOVE_HEAD(&delivery->line, in_line);
@@ -109,18 +109,18 @@ bool ww_delivery_run(ww_network *network) {
 }
 
 /* A post with no launch to make ends the thread. */
-void ww_delivery_stop(ww_network *network) {
-    if (network->delivery.has_launcher) {
-        network->delivery.has_launcher = false;
-        sem_post(&network->delivery.launch);
-        pthread_join(network->delivery.launcher, NULL);
+void ww_delivery_stop(ww_station *station) {
+    if (station->delivery.has_launcher) {
+        station->delivery.has_launcher = false;
+        sem_post(&station->delivery.launch);
+        pthread_join(station->delivery.launcher, NULL);
     }
 }
 
-void ww_delivery_close(ww_network *network) {
-    ww_delivery_stop(network);
-    if (network->delivery.stream) {
-        ww_gpu_stream_destroy(network->delivery.stream);
+void ww_delivery_close(ww_station *station) {
+    ww_delivery_stop(station);
+    if (station->delivery.stream) {
+        ww_gpu_stream_destroy(station->delivery.stream);
     }
-    ww_site_unpin(&network->delivery.pages, &network->site);
+    ww_site_unpin(&station->delivery.pages, &station->site);
 }

@@ -50,6 +50,11 @@ static inline bool ww_ring_take(ww_task *task, ww_ring *ring) {
     if (!ww_ring_read(words, ring, ring->next)) {
         return false;
     }
+    /* The GPU's stores land in no core's cache. */
+    if ((uint32_t)(ring->next - ring->retired) > 8) {
+        __builtin_prefetch(ring->memory->fronts[wwi_slot_of(ring->next + 32)]);
+        __builtin_prefetch(ring->memory->backs[wwi_slot_of(ring->next + 32)]);
+    }
     task->request = wwi_decode(words);
     task->ticket = ring->next;
     task->local = task->request.flags & WWI_STAGED

@@ -1,4 +1,5 @@
-/* The network's thread as its parts see it, and the messages that PEs send each other. */
+/* One of the network's threads, with a ring and a wire of its own, and the messages that it
+ * exchanges with its counterparts on the other PEs. */
 #ifndef WW_PROXY_STATION_H
 #define WW_PROXY_STATION_H
 
@@ -94,8 +95,9 @@ typedef struct ww_delivery {
     double launched_at;
 } ww_delivery;
 
-struct ww_network {
+typedef struct ww_station {
     ww_network_options options;
+    unsigned number; /* the first alone carries news */
     ww_site site;
     ww_wire *wire;
     uint64_t secret;
@@ -132,44 +134,47 @@ struct ww_network {
     uint64_t traffic; /* counts what has happened on the wire, but for news */
     double next_beat;
     bool told_failure;
-};
+} ww_station;
 
-/* network.c */
-void ww_network_fail(ww_network *network, wwi_fault fault, wwi_op op, int peer, const char *reason);
+/* station.c. The first five are as their namesakes in network.h. */
+ww_status ww_station_open(ww_station **station, const ww_network_options *options, unsigned number);
+ww_status ww_station_equip(wwi_state *state, ww_station *station, bool rdma);
+ww_status ww_station_start(ww_station *station);
+void ww_station_pause(ww_station *station, void (*borrower)(void *cookie, bool good));
+void ww_station_close(ww_station *station);
+void ww_station_fail(ww_station *station, wwi_fault fault, wwi_op op, int peer, const char *reason);
 /* From this PE. */
-void ww_network_send(ww_network *network, int peer, ww_message message, const char *payload,
+void ww_station_send(ww_station *station, int peer, ww_message message, const char *payload,
                      uint32_t size, void *cookie);
 
 /* requester.c. The first returns how many requests it has started. */
-unsigned ww_requester_run(ww_network *network);
-char *ww_requester_place(ww_network *network, const ww_message *answer, uint64_t size,
+unsigned ww_requester_run(ww_station *station);
+char *ww_requester_place(ww_station *station, const ww_message *answer, uint64_t size,
                          void **token);
-void ww_requester_answered(ww_network *network, ww_flight *flight);
-void ww_requester_transferred(ww_network *network, ww_flight *flight, bool good, uint64_t fetched);
-/* Settles what a peer that has left will never answer. */
-void ww_requester_forget(ww_network *network, int peer);
+void ww_requester_answered(ww_station *station, ww_flight *flight);
+void ww_requester_transferred(ww_station *station, ww_flight *flight, bool good, uint64_t fetched);
 
 /* responder.c */
-char *ww_responder_place(ww_network *network, const ww_message *request, uint64_t size,
+char *ww_responder_place(ww_station *station, const ww_message *request, uint64_t size,
                          void **token);
-void ww_responder_arrived(ww_network *network, ww_favor *favor);
+void ww_responder_arrived(ww_station *station, ww_favor *favor);
 /* The favor has been done. */
-void ww_responder_answer(ww_network *network, ww_favor *favor, uint64_t fetched);
-void ww_responder_discard(ww_network *network, ww_favor *favor);
+void ww_responder_answer(ww_station *station, ww_favor *favor, uint64_t fetched);
+void ww_responder_discard(ww_station *station, ww_favor *favor);
 
 /* delivery.c: favors on a GPU heap. */
-ww_status ww_delivery_open(ww_network *network);
+ww_status ww_delivery_open(ww_station *station);
 /* NULL if none is free. */
 char *ww_delivery_take_slab(ww_delivery *delivery);
 /* Returns whether any errand is under way. */
-bool ww_delivery_run(ww_network *network);
-void ww_delivery_stop(ww_network *network);
-void ww_delivery_close(ww_network *network);
+bool ww_delivery_run(ww_station *station);
+void ww_delivery_stop(ww_station *station);
+void ww_delivery_close(ww_station *station);
 
 /* news.c */
-void ww_news_tell(ww_network *network, double now);
-void ww_news_hear(ww_network *network, const ww_message *message);
-void ww_news_depart(ww_network *network);
-bool ww_news_have_arrived(const ww_network *network);
+void ww_news_tell(ww_station *station, double now);
+void ww_news_hear(ww_station *station, const ww_message *message);
+void ww_news_depart(ww_station *station);
+bool ww_news_have_arrived(const ww_station *station);
 
 #endif

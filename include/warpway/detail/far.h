@@ -35,8 +35,11 @@ typedef struct wwi_haul {
     uint64_t tickets[WWI_HAUL_DEPTH];
 } wwi_haul;
 
-/* Sets the haul's request and ring. A file's pieces go round the rings, so that one group can keep
- * several threads busy. */
+/* Smaller pieces stay on the network's first ring, whose thread is the likeliest to be awake. */
+#define WWI_LEAST_SPREAD 65536
+
+/* Sets the haul's request and ring. Pieces go round the rings, so that one group can keep several
+ * threads busy. But a file's puts share one, since writers only queue for the file's lock. */
 WWI_OUTLINED void wwi_cut_piece(wwi_haul *haul, const wwi_haul_place *at) {
     bool puts = haul->op == WWI_PUT;
     uint64_t written = (at->row * haul->tile.destination_pitch) + at->column;
@@ -50,8 +53,11 @@ WWI_OUTLINED void wwi_cut_piece(wwi_haul *haul, const wwi_haul_place *at) {
                            0};
     haul->request = request;
     wwi_state *state = wwi_state_of(haul->pe);
-    haul->ring = haul->path == WW_HEAP_FILE ? &state->files[at->number % state->file_rings]
-                                            : &state->network;
+    unsigned turn = puts ? haul->remote.endpoint : at->number;
+    haul->ring = haul->path == WW_HEAP_FILE ? &state->files[turn % state->file_rings]
+                 : request.size < WWI_LEAST_SPREAD
+                     ? state->network
+                     : &state->network[at->number % state->network_rings];
 }
 
 WWI_FN void wwi_advance(wwi_haul_place *at, const wwi_haul *haul) {
@@ -145,6 +151,14 @@ WWI_FN ww_status wwi_haul_through_rings(wwi_haul *haul, ww_scope scope) {
     return status;
 }
 
+WWI_OUTLINED ww_status wwi_flush_network(const ww_pe *pe, wwi_op op) {
+    WWI_ROLLED
+    for (unsigned i = 0; i < wwi_state_of(pe)->network_rings; i++) {
+        WWI_TRY(wwi_flush(pe, &wwi_state_of(pe)->network[i], op));
+    }
+    return WW_OK;
+}
+
 /* Between two heaps that the network reaches, so the group has nothing to copy. By one thread. */
 WWI_FN ww_status wwi_haul_in_place(wwi_haul *haul) {
     bool is_one = haul->tile.rows == 1 && haul->tile.row_size <= haul->most;
@@ -162,9 +176,8 @@ WWI_FN ww_status wwi_haul_in_place(wwi_haul *haul) {
     if (!haul->complete || (haul->path == WW_HEAP_MLX5 && is_one)) {
         return WW_OK;
     }
-    return haul->path == WW_HEAP_MLX5
-               ? wwi_mlx5_quiet(haul->pe)
-               : wwi_await_retired(haul->pe, haul->ring, haul->tickets[0] + 1, 0, haul->op);
+    return haul->path == WW_HEAP_MLX5 ? wwi_mlx5_quiet(haul->pe)
+                                      : wwi_flush_network(haul->pe, haul->op);
 }
 
 /* Every thread of the group gets the same result. A file's puts and gets, and staged gets, are
@@ -187,7 +200,7 @@ WWI_OUTLINED ww_status wwi_far_move(wwi_haul *haul, ww_scope scope) {
     /* A small group is slow to copy, and the pieces of a warp's threads must fit in staging
      * together.
      */
-    haul->most = (is_file ? state->files[0].most_staged : state->network.most_staged) >>
+    haul->most = (is_file ? state->files[0].most_staged : state->network[0].most_staged) >>
                  (!WWI_SM || scope == WW_BLOCK ? 0
                   : scope == WW_WARP           ? 3
                                                : 5);
@@ -211,9 +224,9 @@ WWI_OUTLINED wwi_outcome wwi_far_word(const ww_pe *pe, wwi_request *request, boo
             wwi_mlx5_fetch(fetch ? &outcome.bits : NULL, pe, peer, request->remote.offset,
                            request->size, kind, request->operand, request->expected);
     } else if (fetch && request->op != WWI_PUT_VALUE) {
-        outcome = wwi_ask(pe, &wwi_state_of(pe)->network, request);
+        outcome = wwi_ask(pe, wwi_state_of(pe)->network, request);
     } else {
-        outcome.status = wwi_post(&ticket, pe, &wwi_state_of(pe)->network, request);
+        outcome.status = wwi_post(&ticket, pe, wwi_state_of(pe)->network, request);
     }
     return outcome;
 }
@@ -222,7 +235,7 @@ WWI_OUTLINED wwi_outcome wwi_far_word(const ww_pe *pe, wwi_request *request, boo
 WWI_OUTLINED ww_status wwi_far_quiet(const ww_pe *pe, ww_scope scope, wwi_op op) {
     ww_status status = WW_OK;
     if (wwi_rank(scope) == 0) {
-        status = wwi_flush(pe, &wwi_state_of(pe)->network, op);
+        status = wwi_flush_network(pe, op);
         status = status == WW_OK && (pe->flags & WWI_MLX5) ? wwi_mlx5_quiet(pe) : status;
     }
     return wwi_verdict(pe, scope, status);

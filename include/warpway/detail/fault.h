@@ -49,8 +49,9 @@ typedef struct wwi_patience {
 
 WWI_OUTLINED uint64_t wwi_look(wwi_state *state, uint64_t waited, int peer, uint64_t about) {
     WWI_ROLLED
-    for (int errands = 0; WWI_HAS_FAR && errands < 64 && wwi_deliver_if_overdue(&state->delivery);
+    for (unsigned list = 0, errands = 0; WWI_HAS_FAR && list < state->network_rings && errands < 64;
          errands++) {
+        list += !wwi_deliver_if_overdue(&state->deliveries[list]);
     }
     /* A peer that fails says so before it leaves. */
     bool left = peer >= 0 && wwi_acquire(&state->health->left[peer], 1);

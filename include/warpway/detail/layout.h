@@ -211,13 +211,14 @@ typedef struct wwi_delivery {
     uint32_t next;
 } wwi_delivery;
 
+#define WWI_NETWORK_RINGS 4
 #define WWI_FILE_RINGS 16
 #define WWI_SCRATCH_AREAS 16
 #define WWI_SCRATCH_SIZE (1U << 20)
 
 typedef struct wwi_state {
     wwi_shard shards[WWI_COUNTER_SHARDS];
-    wwi_ring network;
+    wwi_ring network[WWI_NETWORK_RINGS];
     wwi_ring files[WWI_FILE_RINGS];
     uint64_t log_cursor;
     wwi_health *health;
@@ -226,7 +227,8 @@ typedef struct wwi_state {
     ww_pe pe;        /* see wwi_stored */
     struct wwi_mlx5 *mlx5;
     uint32_t file_rings;
-    wwi_delivery delivery;
+    uint32_t network_rings;
+    wwi_delivery deliveries[WWI_NETWORK_RINGS];
     wwi_peer peers[WW_MAX_PES];
     uint32_t scratch_taken[WWI_SCRATCH_AREAS];
 } wwi_state;

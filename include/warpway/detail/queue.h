@@ -48,10 +48,12 @@ WWI_OUTLINED ww_status wwi_watch(wwi_vigil *vigil) {
     return doom ? wwi_fail_with(vigil->pe, doom) : WW_OK;
 }
 
-/* The slots or units that have yet to retire before everything below `end` fits; 0 if it does. */
+/* The slots, or as long in staging, that have yet to retire before all below `end` fits; 0 if it
+ * does. */
 WWI_FN uint32_t wwi_shortfall(uint64_t end, uint64_t retired, uint32_t slots, uint32_t units) {
     int32_t of_slots = (int32_t)((uint32_t)end - (uint32_t)retired - slots);
     int32_t of_units = (int32_t)((uint32_t)(end >> 32) - (uint32_t)(retired >> 32) - units);
+    of_units = (of_units + 3) >> 2;
     int32_t most = of_slots > of_units ? of_slots : of_units;
     return most > 0 ? (uint32_t)most : 0;
 }
@@ -68,14 +70,14 @@ WWI_OUTLINED bool wwi_poll_retired(wwi_ring *ring, uint64_t end, uint32_t slots)
     WWI_ROLLED
     for (int polls = WWI_POLLS_PER_WATCH; polls > 0; polls--) {
         uint32_t lacking = wwi_shortfall(end, wwi_load(&ring->retired, 8), slots, ring->units);
-        if (lacking && (lacking <= 4096 || polls == 1)) {
+        if (lacking && (lacking <= 2048 || polls == 1)) {
             lacking = wwi_shortfall(end, wwi_refresh(ring), slots, ring->units);
         }
         if (!lacking) {
             wwi_acquire_loaded();
             return true;
         }
-        wwi_nap(8 * (uint32_t)wwi_least(lacking, 4096));
+        wwi_nap(16 * (uint32_t)wwi_least(lacking, 4096));
     }
     return false;
 }
