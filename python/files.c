@@ -8,6 +8,7 @@
 typedef struct endpoint {
     ww_context *context;
     ww_endpoint id;
+    PyObject *owner; /* keeps the context alive */
 } endpoint;
 
 static int to_endpoint(PyObject *handle, void **opened) {
@@ -21,6 +22,7 @@ static int to_pipeline(PyObject *handle, void **pipeline) {
 static void close_endpoint(PyObject *handle) {
     endpoint *opened = PyCapsule_GetPointer(handle, ENDPOINT);
     ww_endpoint_close(opened->context, opened->id);
+    Py_DECREF(opened->owner);
     PyMem_Free(opened);
 }
 
@@ -29,8 +31,8 @@ static PyObject *open_endpoint(PyObject *Py_UNUSED(module), PyObject *arguments)
     PyObject *encoded = NULL;
     unsigned long long stripe_size = 0;
     int access = 0;
-    if (!PyArg_ParseTuple(arguments, "O&O!Ki", to_context, &made.context, &PyTuple_Type, &encoded,
-                          &stripe_size, &access)) {
+    if (!PyArg_ParseTuple(arguments, "O&O!KiO", to_context, &made.context, &PyTuple_Type, &encoded,
+                          &stripe_size, &access, &made.owner)) {
         return NULL;
     }
     size_t count = (size_t)PyTuple_Size(encoded);
@@ -54,11 +56,18 @@ static PyObject *open_endpoint(PyObject *Py_UNUSED(module), PyObject *arguments)
                      ? PyCapsule_New(opened, ENDPOINT, close_endpoint)
                      : (access == WW_ACCESS_READ ? raise_error : raise_write_error)(status);
     }
-    if (!handle) {
+    if (handle) {
+        Py_INCREF(made.owner);
+    } else {
         PyMem_Free(opened);
     }
     PyMem_Free((void *)paths);
     return handle;
+}
+
+static PyObject *endpoint_id(PyObject *Py_UNUSED(module), PyObject *handle) {
+    endpoint *opened = NULL;
+    return to_endpoint(handle, (void **)&opened) ? PyLong_FromUnsignedLong(opened->id) : NULL;
 }
 
 static PyObject *endpoint_size(PyObject *Py_UNUSED(module), PyObject *handle) {
@@ -192,6 +201,7 @@ static PyObject *destroy_pipeline(PyObject *Py_UNUSED(module), PyObject *handle)
 
 PyMethodDef file_functions[] = {
     {"open_endpoint", open_endpoint, METH_VARARGS, NULL},
+    {"endpoint_id", endpoint_id, METH_O, NULL},
     {"endpoint_size", endpoint_size, METH_O, NULL},
     {"flush", flush, METH_O, NULL},
     {"move", move, METH_VARARGS, NULL},

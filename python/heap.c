@@ -74,9 +74,11 @@ static PyObject *create_heap(PyObject *Py_UNUSED(module), PyObject *arguments) {
     ww_context_options settings = WW_OPTIONS(ww_context_options);
     ww_heap_options options = WW_OPTIONS(ww_heap_options);
     PyObject *all_gather = NULL;
-    if (!PyArg_ParseTuple(arguments, "sKKziiOO&", &settings.device, &settings.heap_size,
-                          &settings.timeout_ms, &settings.tma, &options.pe, &options.pe_count,
-                          &all_gather, to_meeting, &options.meeting)) {
+    if (!PyArg_ParseTuple(arguments, "sKKz(zKzzKi)iiOO&", &settings.device, &settings.heap_size,
+                          &settings.timeout_ms, &settings.tma, &settings.network,
+                          &settings.node_size, &settings.nic, &settings.gid_index,
+                          &settings.queue_pairs, &settings.cpu_doorbell, &options.pe,
+                          &options.pe_count, &all_gather, to_meeting, &options.meeting)) {
         return NULL;
     }
     options.all_gather = all_gather == Py_None ? NULL : call_all_gather;
@@ -138,6 +140,23 @@ static PyObject *describe_heap(PyObject *Py_UNUSED(module), PyObject *handle) {
                          (Py_ssize_t)sizeof pe);
 }
 
+static PyObject *heap_network(PyObject *Py_UNUSED(module), PyObject *handle) {
+    void *heap = NULL;
+    return to_heap(handle, &heap) ? Py_BuildValue("z", ww_heap_network(heap)) : NULL;
+}
+
+/* It lasts until destroy_heap. */
+static PyObject *heap_context(PyObject *Py_UNUSED(module), PyObject *handle) {
+    void *heap = NULL;
+    return to_heap(handle, &heap) ? PyCapsule_New(PyCapsule_GetContext(handle), CONTEXT, NULL)
+                                  : NULL;
+}
+
+static PyObject *heap_serve_files(PyObject *Py_UNUSED(module), PyObject *handle) {
+    void *heap = NULL;
+    return to_heap(handle, &heap) ? none_or_error(WITHOUT_GIL(ww_heap_serve_files(heap))) : NULL;
+}
+
 static PyObject *heap_paths(PyObject *Py_UNUSED(module), PyObject *handle) {
     void *heap = NULL;
     PyObject *paths = to_heap(handle, &heap) ? PyList_New(0) : NULL;
@@ -192,6 +211,9 @@ PyMethodDef heap_functions[] = {
     {"leave_heap", leave_heap, METH_O, NULL},
     {"destroy_heap", destroy_heap, METH_O, NULL},
     {"describe_heap", describe_heap, METH_O, NULL},
+    {"heap_network", heap_network, METH_O, NULL},
+    {"heap_context", heap_context, METH_O, NULL},
+    {"heap_serve_files", heap_serve_files, METH_O, NULL},
     {"heap_paths", heap_paths, METH_O, NULL},
     {"heap_alloc", heap_alloc, METH_VARARGS, NULL},
     {"heap_free", heap_free, METH_VARARGS, NULL},

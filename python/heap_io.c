@@ -39,6 +39,22 @@ static PyObject *heap_get(PyObject *Py_UNUSED(module), PyObject *arguments) {
                                    : ww_heap_get_tile(heap, destination, there, tile, issuer)));
 }
 
+static PyObject *heap_move_file(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    ww_heap *heap = NULL;
+    int is_put = 0;
+    ww_address there = {0};
+    void *local = NULL;
+    ww_tile tile = {0};
+    void *issuer = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&pIKK" TILE_FORMAT "K", to_heap, &heap, &is_put,
+                          &there.endpoint, &there.offset, &local, TILE_FIELDS(tile), &issuer)) {
+        return NULL;
+    }
+    ww_status status = WITHOUT_GIL(is_put ? ww_heap_put_tile(heap, there, local, tile, issuer)
+                                          : ww_heap_get_tile(heap, local, there, tile, issuer));
+    return status != WW_OK && is_put ? raise_write_error(status) : none_or_error(status);
+}
+
 static PyObject *heap_put_signal(PyObject *Py_UNUSED(module), PyObject *arguments) {
     ww_heap *heap = NULL;
     void *destination = NULL;
@@ -181,6 +197,7 @@ static PyObject *heap_check(PyObject *Py_UNUSED(module), PyObject *handle) {
 PyMethodDef heap_io_functions[] = {
     {"heap_put", heap_put, METH_VARARGS, NULL},
     {"heap_get", heap_get, METH_VARARGS, NULL},
+    {"heap_move_file", heap_move_file, METH_VARARGS, NULL},
     {"heap_put_signal", heap_put_signal, METH_VARARGS, NULL},
     {"heap_signal", heap_signal, METH_VARARGS, NULL},
     {"heap_put_value", heap_put_value, METH_VARARGS, NULL},

@@ -3,7 +3,6 @@
 
 #include <sys/mman.h>
 
-#define CONTEXT "warpway.Context"
 #define REPORT "warpway.Report"
 
 /* warpway.errors chooses the exception for a status. */

@@ -7,6 +7,8 @@
 
 #include <warpway/warpway.h>
 
+#define CONTEXT "warpway.Context"
+
 extern PyMethodDef dlpack_functions[];
 extern PyMethodDef file_functions[];
 extern PyMethodDef heap_functions[];

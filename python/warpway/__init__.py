@@ -6,6 +6,7 @@ from types import ModuleType
 from . import _native
 from ._file import File
 from ._heap import Heap, PathCount
+from ._heap_file import HeapFile
 from ._job import Meeting
 from ._load import iter_tensors, load
 from ._load_into import KeyMismatch, load_into
@@ -23,6 +24,7 @@ __all__ = [
     "Chunk",
     "File",
     "Heap",
+    "HeapFile",
     "KeyMismatch",
     "Meeting",
     "Note",

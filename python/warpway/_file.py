@@ -46,6 +46,24 @@ def _memory_of(tensor: Any, to_write: bool) -> tuple[Framework, int, int]:
     )
 
 
+def open_endpoint(
+    context: _native.Context,
+    path: Paths,
+    mode: str,
+    stripe_size: int | str | None,
+    owner: object = None,
+) -> _native.Endpoint:
+    """The endpoint holds `owner`, for a context that ends with it."""
+    if mode not in _ACCESS:
+        raise InvalidArgumentError(f"{mode!r} is not a mode; choose r, r+, a or x")
+    listed = [path] if isinstance(path, str | bytes | os.PathLike) else list(path)
+    if stripe_size is None and len(listed) != 1:
+        raise InvalidArgumentError(f"{len(listed)} files need a stripe_size")
+    stripe = 0 if stripe_size is None else byte_count("stripe_size", stripe_size, 1)
+    paths = tuple(map(os.fsencode, listed))
+    return _native.open_endpoint(context, paths, stripe, _ACCESS[mode], owner)
+
+
 class File:
     """A file, or one range of bytes striped over several.
 
@@ -66,17 +84,11 @@ class File:
         stripe_size: int | str | None = None,
         via: str | None = None,
     ) -> None:
-        if mode not in _ACCESS:
-            raise InvalidArgumentError(f"{mode!r} is not a mode; choose r, r+, a or x")
-        listed = [path] if isinstance(path, str | bytes | os.PathLike) else list(path)
-        if stripe_size is None and len(listed) != 1:
-            raise InvalidArgumentError(f"{len(listed)} files need a stripe_size")
-        stripe = 0 if stripe_size is None else byte_count("stripe_size", stripe_size, 1)
         framework = "torch" if "torch" in sys.modules or device not in (None, "cpu") else "numpy"
         self.device = open_framework(framework, device).device
         self._via = via
-        self._endpoint: _native.Endpoint | None = _native.open_endpoint(
-            context_for(self.device), tuple(map(os.fsencode, listed)), stripe, _ACCESS[mode]
+        self._endpoint: _native.Endpoint | None = open_endpoint(
+            context_for(self.device), path, mode, stripe_size
         )
 
     def __enter__(self) -> File:

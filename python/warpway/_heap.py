@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 from . import _native
 from ._file import byte_count
 from ._framework import open_framework
+from ._heap_file import HeapFile
 from ._job import AllGather, Meeting, choose_device, find_job
 from ._member import Member
+from ._model import Paths
 from ._team import Team
 from ._view import choice, from_bits, require_integers, tile_between, to_bits, whole_number
 from .errors import InvalidArgumentError, UnavailableError
@@ -19,6 +21,7 @@ from .errors import InvalidArgumentError, UnavailableError
 # In the order of the C enums.
 _ATOMICS = ("set", "add", "and", "or", "xor", "compare_swap")
 _COMPARISONS = ("==", "!=", ">", "<=", "<", ">=")
+_SWITCHES = {None: 0, False: 1, True: 2}
 _TEAM_WORLD, _TEAM_NODE = 0, 1
 _ANY_PE = -1
 
@@ -56,6 +59,10 @@ class Heap:
         meeting: shared by PEs that are threads. It needs `pe`.
         timeout: the deadline of every wait, in seconds. The default is WARPWAY_TIMEOUT_MS.
         tma: "disable", "enable" or "force". The default is WARPWAY_TMA.
+        network: "ucx", "verbs" or "mlx5", the path between nodes. This and the rest default to
+            the variables of their names, such as WARPWAY_NETWORK.
+        node_size: most PEs in a node; 1 forces the network between all.
+        nic, gid_index, queue_pairs, cpu_doorbell: for verbs and mlx5.
     """
 
     def __init__(
@@ -71,18 +78,34 @@ class Heap:
         pe_count: int | None = None,
         timeout: float | None = None,
         tma: str | None = None,
+        network: str | None = None,
+        node_size: int | None = None,
+        nic: str | None = None,
+        gid_index: int | None = None,
+        queue_pairs: int | None = None,
+        cpu_doorbell: bool | None = None,
     ) -> None:
         if framework in ("jax", "flax"):
             raise InvalidArgumentError("JAX's arrays cannot be changed; choose torch or numpy")
         heap_size = 0 if size is None else byte_count("size", size, 1)
         timeout_ms = _timeout_ms(timeout)
+        between_nodes = (
+            network,
+            0 if node_size is None else whole_number("node_size", node_size, 1),
+            nic,
+            None if gid_index is None else str(whole_number("gid_index", gid_index)),
+            0 if queue_pairs is None else whole_number("queue_pairs", queue_pairs, 1),
+            _SWITCHES[None if cpu_doorbell is None else bool(cpu_doorbell)],
+        )
         job = find_job(group, all_gather, meeting, pe, pe_count, timeout_ms / 1000)
         self._framework = open_framework(framework, choose_device(job, device, framework))
         self.device = self._framework.device
         # This starts PyTorch's CUDA, which must not happen while a peer's kernel waits.
         self._framework.stream()
-        handle = _native.create_heap(self.device, heap_size, timeout_ms, tma, *job)
+        handle = _native.create_heap(self.device, heap_size, timeout_ms, tma, between_nodes, *job)
         self.pe, self.pe_count, self.size, self.is_time_sliced, _ = _native.describe_heap(handle)
+        self.network = _native.heap_network(handle)
+        """What joins this PE to other nodes, or None in a job of one node."""
         self._member = Member(handle, self._framework, meeting is not None and self.pe_count > 1)
         self.world = Team(self._member, _TEAM_WORLD, self.pe)
         self.node = Team(self._member, _TEAM_NODE, self.pe)
@@ -107,6 +130,17 @@ class Heap:
         """What this PE has issued on each path, once the current stream's work has ended."""
         paths = self._member.call_blocking(_native.heap_paths)
         return {path[0]: PathCount(*path[1:]) for path in paths}
+
+    def serve_files(self) -> None:
+        """Starts the threads that serve this PE's files. `open` does it if this has not."""
+        self._member.call(_native.heap_serve_files)
+
+    def open(
+        self, path: Paths, mode: str = "r", *, stripe_size: int | str | None = None
+    ) -> HeapFile:
+        """A file that this PE's streams and kernels can get from and put to, as for `File`."""
+        self.serve_files()
+        return HeapFile(self._member, path, mode, stripe_size)
 
     def zeros(
         self, shape: int | Sequence[int], dtype: Any = "float32", *, alignment: int = 256

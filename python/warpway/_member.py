@@ -57,6 +57,7 @@ class Member:
         self._needs_own_stream = among_threads and framework.device != "cpu"
         self._process = os.getpid()
         self._streams: set[int] = set()
+        self._in_use: set[object] = set()  # by work on those streams
         self._starts: list[int] = []
         self._addresses: dict[int, int] = {}  # by the id of the tensor
         self._allocations: dict[int, tuple[int, Any]] = {}
@@ -71,7 +72,13 @@ class Member:
         if mapping and self._departure.detach():
             if os.getpid() == self._process:
                 self._streams.add(self.framework.stream())
+            in_use, self._in_use = self._in_use, set()
             (_leave if report_failure else _leave_unasked)(mapping, self._streams, self._process)
+            in_use.clear()
+
+    @property
+    def is_open(self) -> bool:
+        return self._mapping is not None and os.getpid() == self._process
 
     def mapping(self) -> Mapping:
         mapping = self._mapping
@@ -111,9 +118,16 @@ class Member:
         self._streams.add(stream)
         return stream
 
+    def keep_for_streams(self, used: object) -> None:
+        """Holds it until the streams are next finished."""
+        if self.framework.device != "cpu":
+            self._in_use.add(used)
+
     def finish_streams(self) -> None:
+        in_use = set(self._in_use)
         for stream in list(self._streams):
             self.call(_native.heap_synchronize, stream)
+        self._in_use -= in_use
 
     def add(self, address: int, size: int, tensor: Any) -> None:
         self._allocations[address] = size, tensor

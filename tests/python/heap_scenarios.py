@@ -10,6 +10,7 @@ import sys
 
 import numpy as np
 import warpway
+from warpway.errors import UnavailableError
 
 
 def data(pe, shape, dtype="int32"):
@@ -77,12 +78,18 @@ def puts_and_gets(heap):
 def direct_pointers(heap):
     before, after = neighbours(heap)
     mine = symmetric(heap, data(heap.pe, (4, 6)))
-    theirs = heap.peer(mine, after)
-    assert getattr(theirs, "device", None) == getattr(mine, "device", None)
-    expect(heap, theirs, data(after, (4, 6)))
-    store(heap.peer(mine[2, 1:4], after), np.full(3, heap.pe, "int32"))
+    try:
+        theirs = heap.peer(mine, after)
+    except UnavailableError:
+        theirs = None
+    assert (theirs is not None) == (after in heap.node.pes)
+    if theirs is not None:
+        assert getattr(theirs, "device", None) == getattr(mine, "device", None)
+        expect(heap, theirs, data(after, (4, 6)))
+        store(heap.peer(mine[2, 1:4], after), np.full(3, heap.pe, "int32"))
     settle(heap)
-    expect(heap, mine[2, 1:4], [before] * 3)
+    untouched = data(heap.pe, (4, 6))[2, 1:4]
+    expect(heap, mine[2, 1:4], [before] * 3 if before in heap.node.pes else untouched)
     assert struct.unpack_from("iiQQ", heap.kernel_argument)[:2] == (heap.pe, heap.pe_count)
 
 
@@ -144,7 +151,8 @@ def collectives(heap, team=None):
 
 
 def teams(heap):
-    assert heap.node.pes == heap.world.pes == tuple(range(heap.pe_count))
+    assert heap.world.pes == tuple(range(heap.pe_count))
+    assert (heap.node.pes == heap.world.pes) == (heap.network is None)
     ends = heap.world.split(0, heap.pe_count - 1, 2)
     assert (ends is not None) == (heap.pe in (0, heap.pe_count - 1))
     collectives(heap, ends or False)

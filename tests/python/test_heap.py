@@ -13,12 +13,12 @@ import numpy as np
 import pytest
 import torch
 import warpway
-from warpway.errors import DeadlineError, InvalidArgumentError, OutOfMemoryError
+from warpway.errors import DeadlineError, InvalidArgumentError, OutOfMemoryError, WarpwayError
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "heap.py"
 
 
-def on_threads(count, work, device="cpu", framework="torch", timeout=30):
+def on_threads(count, work, device="cpu", framework="torch", timeout=30, **settings):
     meeting = warpway.Meeting(count)
     streams = [torch.cuda.Stream(device) for _ in range(count * (device != "cpu"))]
 
@@ -26,7 +26,7 @@ def on_threads(count, work, device="cpu", framework="torch", timeout=30):
         with (
             torch.cuda.stream(streams[number]) if streams else contextlib.nullcontext(),
             warpway.Heap(
-                "2M", device, framework, meeting=meeting, pe=number, timeout=timeout
+                "2M", device, framework, meeting=meeting, pe=number, timeout=timeout, **settings
             ) as heap,
         ):
             return work(heap)
@@ -36,6 +36,11 @@ def on_threads(count, work, device="cpu", framework="torch", timeout=30):
     # The others' PeerError only follows from the first failure.
     futures.sort(key=lambda future: isinstance(future.exception(), warpway.PeerError))
     return [future.result() for future in futures]
+
+
+def mapped():
+    gc.collect()
+    return Path("/proc/self/maps").read_text().count("memfd:")
 
 
 def launch(*command):
@@ -51,6 +56,82 @@ def test_threads_with_torch(device):
 
 def test_threads_with_numpy():
     on_threads(4, heap_scenarios.run_all, framework="numpy")
+
+
+@pytest.mark.parametrize(
+    ("node_size", "nodes"), [(1, [(0,), (1,), (2,)]), (2, [(0, 1), (0, 1), (2,)])]
+)
+def test_across_nodes(device, node_size, nodes):
+    def work(heap):
+        heap_scenarios.run_all(heap)
+        counts = heap.counters()
+        assert "UCX" in heap.network
+        assert counts["ucx"].bytes > 0
+        assert counts["ucx"].obstacle is None
+        for path in ("verbs", "verbs-staged", "mlx5"):
+            assert counts[path].operations == 0
+            assert "WARPWAY_NETWORK" in counts[path].obstacle
+        return heap.node.pes
+
+    assert on_threads(3, work, device, network="ucx", node_size=node_size) == nodes
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"network": "pigeon"}, "choose auto, ucx, verbs or mlx5"),
+        ({"node_size": 0}, "node_size must be"),
+        ({"node_size": 257}, "from 0 to 256"),
+        ({"gid_index": 256}, "from 0 to 255"),
+        ({"queue_pairs": 9}, "from 1 to 8"),
+        ({"network": "verbs", "node_size": 1, "nic": "absent0"}, "absent0|RDMA"),
+    ],
+)
+def test_bad_network_settings(settings, words):
+    with pytest.raises(WarpwayError, match=words):
+        on_threads(2, lambda heap: None, **settings)
+
+
+def test_files(device, folder):
+    table = heap_scenarios.data(0, (50, 40))
+    (folder / "table").write_bytes(b"head" + table.tobytes())
+    with warpway.Heap("2M", device) as heap:
+        assert heap.counters()["file"].obstacle
+        heap.serve_files()
+        assert heap.counters()["file"] == (0, 0, None)
+        inside, outside = heap.zeros((50, 40), "int32"), torch.zeros(5, 9, dtype=torch.int32)
+        outside = outside.to(device)
+        with heap.open(folder / "table") as file, heap.open(folder / "copy", "x") as copy:
+            assert 0 != file.endpoint != copy.endpoint
+            file.get(inside, 4)
+            file.get(outside[:, 2:6], 4 + 160)
+            copy.put(inside[:, 3:5], 8)
+            heap_scenarios.expect(heap, inside, table)
+            heap_scenarios.expect(heap, outside[:, 2:6], table[1, :20].reshape(5, 4))
+            assert heap.counters()["file"] == (3, 8000 + 80 + 400, None)
+            assert (folder / "copy").read_bytes() == bytes(8) + table[:, 3:5].tobytes()
+            for words, call in [("table: ends", file.get), ("table", file.put)]:
+                with pytest.raises(WarpwayError, match=words):
+                    call(inside, 5), heap.synchronize()
+        with pytest.raises(InvalidArgumentError, match="closed"):
+            file.get(inside)
+
+
+def test_a_file_outlives_its_heap(folder):
+    (folder / "bytes").write_bytes(b"12345678")
+    at_first = mapped()
+    with warpway.Heap("2M", "cpu", "numpy") as heap:
+        file = heap.open(folder / "bytes")
+    del heap
+    gc.collect()
+    found = np.zeros(8, "uint8")
+    with pytest.raises(InvalidArgumentError, match="heap is closed"):
+        file.get(found)
+    file.read_into(found)
+    assert found.tobytes() == b"12345678"
+    assert mapped() > at_first
+    del file
+    assert mapped() == at_first
 
 
 def test_torchrun(device):
@@ -142,10 +223,6 @@ def test_late_absent_and_mismatched_peers():
 
 @pytest.mark.parametrize("framework", ["torch", "numpy"])
 def test_tensors_outlive_their_heap_and_then_release_it(framework):
-    def mapped():
-        gc.collect()
-        return Path("/proc/self/maps").read_text().count("memfd:")
-
     def work(heap):
         mine, freed = heap.zeros(1000, "int32"), heap.zeros(8)
         mine += heap.pe + 1
