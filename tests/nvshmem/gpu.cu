@@ -57,7 +57,8 @@ static void transfers(arena *a, cudaStream_t stream) {
     int count = nvshmem_n_pes();
     int next = (nvshmem_my_pe() + 1) % count;
     int previous = (nvshmem_my_pe() + count - 1) % count;
-    bool has_tma = !ww_heap_obstacle(ww_nvshmem_heap(), WW_HEAP_PEER_TMA);
+    bool has_tma = !ww_heap_obstacle(ww_nvshmem_heap(), WW_HEAP_PEER_TMA) &&
+                   first_of_node(next) == first_of_node(nvshmem_my_pe());
     uint64_t arrivals = 0;
     for (int donation : {nvshmemx_ask_smem(NVSHMEMX_SMEM_MINIMUM), 0}) {
         uint64_t before = bytes_by_tma();
@@ -85,7 +86,7 @@ static void collectives(arena *a, cudaStream_t stream) {
     nvshmemx_bfloat16_min_reduce_on_stream(NVSHMEMX_TEAM_NODE, a->brains + 1, a->brains, 1, stream);
     auto seen = copy_of(a, stream);
     EXPECT((float)seen->halves[1] == (float)(count * count) / 2);
-    EXPECT((float)seen->brains[1] == (float)-count);
+    EXPECT((float)seen->brains[1] == (float)-(last_of_node(nvshmem_my_pe(), count) + 1));
     nvshmem_int_fcollect(NVSHMEM_TEAM_WORLD, a->landed, a->source, 2);
     EXPECT(copy_of(a, stream)->landed[(2 * count) - 1] == datum(count - 1, 1));
 }

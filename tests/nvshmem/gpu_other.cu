@@ -1,15 +1,16 @@
 /* A second translation unit for gpu.cu, with the operations on words. */
 #include "gpu.cuh"
 
-static __global__ void words(arena *a) {
+static __global__ void words(arena *a, int node_size) {
     int me = nvshmem_my_pe();
     int count = nvshmem_n_pes();
     int next = (me + 1) % count;
-    KERNEL_EXPECT(nvshmem_team_my_pe(NVSHMEMX_TEAM_NODE) == me);
+    KERNEL_EXPECT(nvshmem_team_my_pe(NVSHMEMX_TEAM_NODE) == me % node_size);
     KERNEL_EXPECT(nvshmem_int_atomic_fetch_inc(&a->tickets, 0) < count);
     KERNEL_EXPECT(nvshmem_float_atomic_swap(&a->swapped, 1.5F, next) == 0);
     KERNEL_EXPECT(nvshmem_float_g(&a->swapped, next) == 1.5F);
-    KERNEL_EXPECT(*(float *)nvshmem_ptr(&a->swapped, next) == 1.5F);
+    const auto *theirs = (const float *)nvshmem_ptr(&a->swapped, next);
+    KERNEL_EXPECT(next / node_size == me / node_size ? *theirs == 1.5F : !theirs);
     nvshmem_int_p(a->flags + 1, -4, next);
     nvshmem_fence();
     KERNEL_EXPECT(nvshmem_int_atomic_compare_swap(a->flags + 3, 0, -6, next) == 0);
@@ -30,7 +31,7 @@ static __global__ void words(arena *a) {
 }
 
 void launch_words(arena *a, cudaStream_t stream) {
-    words<<<1, 1, 0, stream>>>(a);
+    words<<<1, 1, 0, stream>>>(a, most_in_node());
 }
 
 static __global__ void mistake(arena *a, bool wait) {

@@ -8,7 +8,7 @@
 
 #include <warpway/nvshmem.h>
 
-static int me, count, next, previous;
+static int me, count, next, previous, node_first, node_last;
 
 static void puts_and_gets(void) {
     int *box = nvshmem_calloc(64, sizeof(int));
@@ -37,7 +37,8 @@ static void puts_and_gets(void) {
     EXPECT(memcmp(back, mine, 16) == 0 && back[4] == 0);
     nvshmem_iget32(back, box + 24, 1, 3, 4, next);
     EXPECT(back[1] == mine[2] && back[3] == mine[6]);
-    EXPECT(((int *)nvshmem_ptr(box, next))[1] == mine[1]);
+    const int *theirs = nvshmem_ptr(box, next);
+    EXPECT(first_of_node(next) == node_first ? theirs[1] == mine[1] : theirs == NULL);
     EXPECT(nvshmem_ptr(mine, next) == NULL);
     nvshmem_free(box);
 }
@@ -90,8 +91,10 @@ static void collectives(void) {
     EXPECT(nvshmem_int_broadcast(NVSHMEM_TEAM_WORLD, to, from, 1, last) == 0);
     EXPECT(to[0] == (10 * last) - 5);
     nvshmem_fcollectmem(NVSHMEMX_TEAM_NODE, to, from, sizeof(int));
-    EXPECT(to[0] == -5 && to[last] == (10 * last) - 5);
+    EXPECT(to[0] == (10 * node_first) - 5 && to[node_last - node_first] == (10 * node_last) - 5);
     nvshmemx_int_alltoall_on_stream(NVSHMEM_TEAM_SHARED, to, from, 1, NULL);
+    EXPECT(to[node_last - node_first] == (10 * node_last) + me - node_first - 5);
+    nvshmem_int_alltoall(NVSHMEM_TEAM_WORLD, to, from, 1);
     EXPECT(to[0] == me - 5 && to[last] == (10 * last) + me - 5);
     nvshmem_int_min_reduce(NVSHMEM_TEAM_WORLD, to, from, count);
     EXPECT(to[0] == -5 && to[last] == last - 5);
@@ -164,6 +167,13 @@ static void start(void) {
 #endif
 }
 
+/* The answers are the same before the heap is made and after. */
+static void check_place(void) {
+    EXPECT(count > 0 && nvshmem_my_pe() == me);
+    EXPECT(nvshmem_team_n_pes(NVSHMEMX_TEAM_NODE) == node_last - node_first + 1);
+    EXPECT(nvshmem_team_my_pe(NVSHMEMX_TEAM_NODE) == me - node_first);
+}
+
 int main(int argc, char **argv) {
     if (argc > 1 && strcmp(argv[1], "early") == 0) {
         nvshmem_barrier_all();
@@ -171,8 +181,9 @@ int main(int argc, char **argv) {
     start();
     me = nvshmem_my_pe();
     count = nvshmem_n_pes();
-    EXPECT(count > 0 && nvshmem_team_n_pes(NVSHMEMX_TEAM_NODE) == count);
-    EXPECT(nvshmem_team_my_pe(NVSHMEMX_TEAM_NODE) == me);
+    node_first = first_of_node(me);
+    node_last = last_of_node(me, count);
+    check_place();
     EXPECT(nvshmemx_init_status() == NVSHMEM_STATUS_IS_BOOTSTRAPPED);
     next = (me + 1) % count;
     previous = (me + count - 1) % count;
@@ -180,7 +191,7 @@ int main(int argc, char **argv) {
         make_mistake(argv[1]);
     }
     puts_and_gets();
-    EXPECT(nvshmem_my_pe() == me && nvshmem_team_my_pe(NVSHMEMX_TEAM_NODE) == me);
+    check_place();
     signals();
     atomics();
     nvshmem_init(); /* as a library would: the job outlives its finalize */

@@ -14,9 +14,10 @@ def built(command):
     return Path(command.path).parent
 
 
-@pytest.mark.parametrize("pes", [1, 3, 4])
-def test_on_a_host_heap(built, pes):
-    assert_every_pe_says(run_job(pes, built / "nvshmem-host"), pes, "passed")
+@pytest.mark.parametrize(("pes", "node_size"), [(1, "0"), (3, "0"), (4, "0"), (3, "2"), (4, "1")])
+def test_on_a_host_heap(built, pes, node_size):
+    done = run_job(pes, built / "nvshmem-host", WARPWAY_NODE_SIZE=node_size)
+    assert_every_pe_says(done, pes, "passed")
 
 
 def test_with_an_mpi_communicator_and_a_unit_in_cxx(built, tmp_path):
@@ -49,6 +50,12 @@ def test_a_mistake_ends_the_program(built, mistake, pes, words):
     assert words in complaints[0]
 
 
+def test_a_mistake_across_nodes_ends_the_program(built):
+    done = run_job(2, built / "nvshmem-host", "mismatch", WARPWAY_NODE_SIZE="1")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "mismatched collective calls" in done.stderr
+
+
 def test_a_full_heap_gives_null_and_goes_on(built):
     done = run_job(1, built / "nvshmem-host", "full", NVSHMEM_SYMMETRIC_SIZE="16m")
     assert_every_pe_says(done, 1, "passed")
@@ -62,12 +69,15 @@ def test_a_bad_size_is_named(built):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("name", "pes"), [("gpu", 1), ("gpu", 3), ("gpu-rdc", 2)])
-def test_on_a_gpu(built, gpu, name, pes):
+@pytest.mark.parametrize(
+    ("name", "pes", "node_size"),
+    [("gpu", 1, "0"), ("gpu", 3, "0"), ("gpu", 3, "2"), ("gpu-rdc", 2, "0")],
+)
+def test_on_a_gpu(built, gpu, name, pes, node_size):
     program = built / f"nvshmem-{name}"
     if name == "gpu-rdc" and not program.exists():
         pytest.skip("the target build-nvshmem-gpu-rdc has not been built")
-    assert_every_pe_says(run_job(pes, program), pes, "passed")
+    assert_every_pe_says(run_job(pes, program, WARPWAY_NODE_SIZE=node_size), pes, "passed")
 
 
 @pytest.mark.gpu

@@ -12,9 +12,22 @@ static inline void ww_nvshmem_init(const ww_heap_options *options) {
     }
 }
 
+/* The launcher knows the machine, which WARPWAY_NODE_SIZE cuts into nodes. The heap will refuse a
+ * bad value. */
+static inline void wwi_shmem_narrow_to_node(void) {
+    const char *text = getenv("WARPWAY_NODE_SIZE");
+    uint64_t most = 0;
+    if (text && ww_size_parse(&most, text) == WW_OK && most > 0 && most <= WW_MAX_PES) {
+        int rest = wwi_shmem.local_count - (wwi_shmem.local_pe / (int)most * (int)most);
+        wwi_shmem.local_count = rest < (int)most ? rest : (int)most;
+        wwi_shmem.local_pe %= (int)most;
+    }
+}
+
 /* Programs often choose their GPU from their rank on the node, after nvshmem_init. The heap then
  * has to wait for the first call that needs it. */
 static inline void wwi_shmem_start(ww_all_gather_fn all_gather) {
+    wwi_shmem_narrow_to_node();
     memset(&wwi_shmem.options, 0, sizeof wwi_shmem.options);
     wwi_shmem.options.size = sizeof wwi_shmem.options;
     if (all_gather) {
