@@ -20,7 +20,8 @@ typedef enum heap_op {
 
 extern const char *const heap_op_names[HEAP_OPS + 1];
 
-#define HEAP_PATHS (WW_HEAP_FILE + 1)
+/* Those between PEs. */
+#define HEAP_PATHS WW_HEAP_FILE
 
 /* One PE, and what all its cases use. */
 typedef struct heap_rig {

@@ -29,9 +29,11 @@ static double rate_of(const heap_case *entry) {
     return (double)entry->bytes / latency_of(entry);
 }
 
-/* 0 where the ceiling does not apply. PEs on one GPU divide its ceiling between them. */
+/* 0 where the ceiling does not apply, as on a network. PEs on one GPU divide its ceiling between
+ * them. */
 static double share_of_ceiling(const heap_report *report, const heap_case *entry) {
-    if ((entry->op != HEAP_PUT && entry->op != HEAP_GET) || report->ceiling <= 0) {
+    if ((entry->op != HEAP_PUT && entry->op != HEAP_GET) || report->ceiling <= 0 ||
+        ww_heap_network(report->heap)) {
         return 0;
     }
     return rate_of(entry) * (shares_gpu(report) ? ww_heap_pes_on_gpu(report->heap) : 1) /
@@ -42,15 +44,24 @@ void print_heap_heading(const heap_report *report) {
     printf("%d PEs as %s, PE 0 on %s (%s), with %s operations\n", ww_heap_pe(report->heap).count,
            report->started_as, ww_context_device(report->context),
            ww_context_description(report->context), issuer_name(report));
+    const char *network = ww_heap_network(report->heap);
+    if (network) {
+        printf("Its node has %d of them, and reaches the others by %s.\n",
+               ww_team_size(report->heap, WW_TEAM_NODE), network);
+    }
     if (shares_gpu(report)) {
-        printf("%d of them share that GPU, so this measures its memory, not NVLink.\n",
-               ww_heap_pes_on_gpu(report->heap));
+        printf("%d of them share that GPU, so this measures %s.\n",
+               ww_heap_pes_on_gpu(report->heap),
+               network ? "no link between machines" : "its memory, not NVLink");
     }
     if (ww_heap_is_time_sliced(report->heap)) {
         puts("They are time-sliced, so each wait for another takes milliseconds; start MPS, or use "
              "threads.");
     }
-    if (report->ceiling > 0) {
+    if (network) {
+        puts("A local copy is no ceiling for a network; `warpway bench write-bw` measures the "
+             "link.");
+    } else if (report->ceiling > 0) {
         printf("The ceiling is %.2f GB/s, a large local copy.\n", report->ceiling / 1e9);
     } else {
         puts("There was no room to measure the ceiling.");
@@ -123,6 +134,10 @@ void json_heap_report(const heap_report *report) {
     json_text("device", ww_context_device(report->context));
     json_text("device_description", ww_context_description(report->context));
     json_integer("pes", (uint64_t)ww_heap_pe(report->heap).count);
+    json_integer("node_pes", (uint64_t)ww_team_size(report->heap, WW_TEAM_NODE));
+    if (ww_heap_network(report->heap)) {
+        json_text("network", ww_heap_network(report->heap));
+    }
     json_text("started_as", report->started_as);
     json_text("issuer", issuer_name(report));
     json_bool("shared_gpu", shares_gpu(report));

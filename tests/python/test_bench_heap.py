@@ -37,6 +37,22 @@ def test_every_operation_runs_and_verifies(command, device, way):
             assert row["share_of_ceiling"] == pytest.approx(rate / ceiling, 1e-3)
 
 
+@pytest.mark.parametrize(("way", "node_size"), [("threads", 2), ("processes", 1)])
+def test_across_nodes(command, device, way, node_size):
+    flags = ["--device", device, "--pes", "3", "--block", "1001,600K"]
+    flags += ["--processes"] * (way == "processes")
+    result = command.json(*QUICK, *flags, env=os.environ | {"WARPWAY_NODE_SIZE": str(node_size)})
+    assert (result["verified"], result["node_pes"]) == (True, node_size)
+    assert "UCX" in result["network"]
+    assert "WARPWAY_NETWORK" in result["obstacles"]["verbs"]
+    for row in result["results"]:
+        assert ("ucx" in row["paths"]) == (row["op"] != "signal" or node_size == 1)
+        assert "share_of_ceiling" not in row
+        if row["op"] in ("put", "get"):
+            senders = 3 if node_size == 1 else 2
+            assert row["paths"]["ucx"]["bytes"] == senders * row["repeats"] * row["bytes"]
+
+
 def test_the_table_says_what_it_measures(command, device):
     text = command(*QUICK, "--device", device, "--op", "get,barrier", "--block", "4K").stdout
     lines = text.decode().splitlines()
