@@ -18,7 +18,7 @@ if(WARPWAY_HAS_CUDA AND NOT WARPWAY_SANITIZE)
   add_custom_target(kernel-example ALL DEPENDS ${program})
   add_dependencies(kernel-example warpway)
 
-  foreach(name fused_all_reduce halo ring_kernel)
+  foreach(name fused_all_reduce halo read_in_kernel ring_kernel)
     string(REPLACE _ - program example-${name})
     add_nvcc_program(${program} SOURCES ${name}.cu)
   endforeach()

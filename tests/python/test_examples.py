@@ -91,14 +91,23 @@ def test_checkpoint_in_python_resumes(run, folder):
     assert load_file(folder / "c.safetensors")["step"] == 10
 
 
-@pytest.mark.parametrize("pes", [1, 3])
-def test_ring(command, device, pes):
-    done = run_job(pes, Path(command.path).with_name("example-ring"), WARPWAY_DEVICE=device)
+@pytest.mark.gpu
+def test_reading_in_a_kernel(run, gpu):
+    rows = random.Random(2).choices(range(len(DATA) // 4096), k=1001)
+    lines = run("read-in-kernel", "in", *map(str, rows)).splitlines()
+    assert lines == [f"row {n}: {sum(DATA[n * 4096 : (n + 1) * 4096])}" for n in rows]
+    assert "in: ends" in run("read-in-kernel", "in", "0", str(len(DATA) // 4096), status=1)
+
+
+@pytest.mark.parametrize(("pes", "node_size"), [(1, "0"), (3, "0"), (3, "2")])
+def test_ring(command, device, pes, node_size):
+    ring = Path(command.path).with_name("example-ring")
+    done = run_job(pes, ring, WARPWAY_DEVICE=device, WARPWAY_NODE_SIZE=node_size)
     assert_every_pe_says(done, pes, "has every message")
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("pes", [1, 4])
+@pytest.mark.parametrize(("pes", "node_size"), [(1, "0"), (4, "0"), (4, "2")])
 @pytest.mark.parametrize(
     ("name", "words"),
     [
@@ -107,5 +116,6 @@ def test_ring(command, device, pes):
         ("fused-all-reduce", "has all 4096 rows"),
     ],
 )
-def test_heap_in_a_kernel(command, gpu, name, words, pes):
-    assert_every_pe_says(run_job(pes, Path(command.path).with_name(f"example-{name}")), pes, words)
+def test_heap_in_a_kernel(command, gpu, name, words, pes, node_size):
+    program = Path(command.path).with_name(f"example-{name}")
+    assert_every_pe_says(run_job(pes, program, WARPWAY_NODE_SIZE=node_size), pes, words)
