@@ -67,3 +67,4 @@ endforeach()
 target_link_options(test_write_bw PRIVATE LINKER:--wrap=ww_cuda_device_count,--wrap=ww_write_gpu_describe)
 
 add_subdirectory(heap)
+add_subdirectory(wire)
