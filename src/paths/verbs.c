@@ -87,8 +87,9 @@ static ww_status allocate(ww_verbs *self) {
     const struct ibv_device_attr *limits = &self->device.limits;
     self->depth = (unsigned)ww_min(DEPTH, (uint64_t)limits->max_qp_wr);
     uint64_t per_link = ww_max((uint64_t)self->lane_count * self->depth, 1);
-    self->word_count = (unsigned)ww_min(ww_min(per_link * (uint64_t)self->options.count, MOST_POSTED),
-                                        (uint64_t)limits->max_cqe - WW_VERBS_RECEIVES);
+    self->word_count =
+        (unsigned)ww_min(ww_min(per_link * (uint64_t)self->options.count, MOST_POSTED),
+                         (uint64_t)limits->max_cqe - WW_VERBS_RECEIVES);
     self->requests = calloc(per_link, sizeof *self->requests);
     self->free_words = (uint64_t **)calloc(self->word_count, sizeof *self->free_words);
     self->links = calloc((size_t)self->options.count, sizeof *self->links);

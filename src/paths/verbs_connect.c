@@ -54,11 +54,11 @@ static ww_status create_kernel_pair(const ww_verbs *self, ww_verbs_link *link,
 }
 
 static ww_status initialise(const ww_verbs *self, struct ibv_qp *queue_pair) {
-    struct ibv_qp_attr state = {
-        .qp_state = IBV_QPS_INIT,
-        .port_num = (uint8_t)self->device.nic.port,
-        .qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
-                           (self->wire.card.atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0)};
+    struct ibv_qp_attr state = {.qp_state = IBV_QPS_INIT,
+                                .port_num = (uint8_t)self->device.nic.port,
+                                .qp_access_flags =
+                                    IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
+                                    (self->wire.card.atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0)};
     int number = ww_ibv.ibv_modify_qp(
         queue_pair, &state, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
     return number ? ww_verbs_fail(self, number, "initialise a queue pair") : WW_OK;
@@ -72,10 +72,10 @@ static ww_status create_ends(const ww_verbs *self, ww_verbs_link *link) {
     }
     ends->count = self->lane_count + (self->kernel_depth ? self->options.queue_pairs : 0);
     for (unsigned i = 0; i < ends->count; i++) {
-        WW_TRY(i < self->lane_count
-                   ? create_lane(self, link, &link->lanes[i])
-                   : create_kernel_pair(self, link,
-                                        &link->peer.kernel_pairs[i - self->lane_count]));
+        WW_TRY(
+            i < self->lane_count
+                ? create_lane(self, link, &link->lanes[i])
+                : create_kernel_pair(self, link, &link->peer.kernel_pairs[i - self->lane_count]));
         WW_TRY(initialise(self, queue_pair_at(self, link, i)));
         ends->numbers[i] = queue_pair_at(self, link, i)->qp_num;
         ends->first_packets[i] &= LARGEST_NUMBER;
@@ -203,8 +203,8 @@ static uint8_t answer_time_code(double timeout) {
 static ww_status join(const ww_verbs *self, const ww_verbs_link *link, unsigned index,
                       const ww_wire_card *card, const ww_wire_ends *ends) {
     const ww_wire_card *own = &self->wire.card;
-    uint64_t reads = ww_min(ww_min(card->reads, own->reads),
-                            (uint64_t)self->device.limits.max_qp_init_rd_atom);
+    uint64_t reads =
+        ww_min(ww_min(card->reads, own->reads), (uint64_t)self->device.limits.max_qp_init_rd_atom);
     struct ibv_qp_attr state = {.qp_state = IBV_QPS_RTR,
                                 .ah_attr = address_of(self, card),
                                 .path_mtu = mtu_code((unsigned)ww_min(card->mtu, own->mtu)),

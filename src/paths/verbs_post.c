@@ -163,8 +163,8 @@ static void encode_copy(ww_verbs_request *out, const ww_verbs *self, const ww_ve
     out->request.wr.rdma.rkey = peer->key;
     /* To some adapters a segment of no bytes means 2 GiB. */
     out->request.num_sge = rdma->size != 0;
-    out->segment = (struct ibv_sge){(uintptr_t)rdma->local, ww_verbs_piece(self, work),
-                                    work->local_key};
+    out->segment =
+        (struct ibv_sge){(uintptr_t)rdma->local, ww_verbs_piece(self, work), work->local_key};
     if (!rdma->local) {
         *work->word = rdma->operand;
         out->segment.addr = (uintptr_t)work->word;

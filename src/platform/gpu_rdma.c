@@ -30,8 +30,8 @@ ww_status ww_gpu_rdma_export(int *descriptor, const ww_gpu *gpu, void *memory, u
     if (missing_function() || !attribute(gpu, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)) {
         return ww_fail(WW_ERR_UNAVAILABLE, "not offered; it takes NVIDIA's open kernel modules");
     }
-    return ww_cuda_check(
-        driver.cuMemGetHandleForAddressRange(descriptor, (CUdeviceptr)memory, size,
-                                             CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0),
-        "export the heap");
+    return ww_cuda_check(driver.cuMemGetHandleForAddressRange(descriptor, (CUdeviceptr)memory, size,
+                                                              CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD,
+                                                              0),
+                         "export the heap");
 }

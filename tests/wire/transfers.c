@@ -81,7 +81,8 @@ static void contended_adds_each_fetch_their_own_word(void **state) {
     static ticket adds[3 * ADDS];
     bool seen[WW_COUNT(adds)] = {0};
     for (size_t i = 0; i < WW_COUNT(adds); i++) {
-        assert_ok(end_transfer(&ends[i % 3], (ww_rdma){WW_RDMA_ADD, 0, 0, 8, NULL, 1, 0}, &adds[i]));
+        assert_ok(
+            end_transfer(&ends[i % 3], (ww_rdma){WW_RDMA_ADD, 0, 0, 8, NULL, 1, 0}, &adds[i]));
     }
     assert_true(settle(ends, 3));
     for (size_t i = 0; i < WW_COUNT(adds); i++) {
@@ -99,7 +100,7 @@ static void a_flood_of_transfers_finishes_once_each(void **state) {
     for (uint32_t i = 0; i < FLOOD; i++) {
         uint64_t offset = (uint64_t)i * 256;
         ww_rdma rdma = {i % 4 ? WW_RDMA_WRITE : WW_RDMA_READ, 1, offset, 1 + (i % 256),
-                        ends[0].options.heap + offset, 0, 0};
+                        ends[0].options.heap + offset,        0, 0};
         pattern(ends[i % 4 ? 0 : 1].options.heap + offset, rdma.size, i);
         assert_ok(end_transfer(ends, rdma, &transfers[i]));
     }

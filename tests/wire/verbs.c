@@ -111,23 +111,27 @@ static void assert_has_only_messages(end *self) {
     assert_false(self->wire->card.registered);
     assert_ok(connect_ends(self, self));
     assert_int_equal(end_transfer(self, (ww_rdma){.size = 8}, &done), WW_ERR_UNAVAILABLE);
-    assert_ok(end_send(self, 0, (note){0}, NULL, NULL));
+    assert_ok(end_send(self, 0, (note){0}, NULL, &done));
+    assert_true(settle(self, 1));
+    assert_string_equal(self->reason, "");
     assert_true(drive(self, 1, &self->arrived, 1));
 }
 
-/* Root is not held to the limit until it gives up a capability. */
-static ww_status open_with_locked_memory(end *self, rlim_t bytes) {
+/* Root is not held to the limit while it has this capability. A device that is open refuses work
+ * after any change. */
+static void allow_any_locking(bool allowed) {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct held[2];
+    struct __user_cap_data_struct sets[2];
+    assert_int_equal(syscall(SYS_capget, &header, sets), 0);
+    sets[0].effective = sets[0].permitted & ~(allowed ? 0 : CAP_TO_MASK(CAP_IPC_LOCK));
+    assert_int_equal(syscall(SYS_capset, &header, sets), 0);
+}
+
+static ww_status open_with_locked_memory(end *self, rlim_t bytes) {
     struct rlimit limit;
-    assert_int_equal(syscall(SYS_capget, &header, held), 0);
     assert_int_equal(getrlimit(RLIMIT_MEMLOCK, &limit), 0);
-    struct __user_cap_data_struct fewer[] = {held[0], held[1]};
-    fewer[0].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
     assert_int_equal(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){bytes, limit.rlim_max}), 0);
-    assert_int_equal(syscall(SYS_capset, &header, fewer), 0);
     ww_status status = end_open(self);
-    syscall(SYS_capset, &header, held);
     setrlimit(RLIMIT_MEMLOCK, &limit);
     return status;
 }
@@ -135,6 +139,7 @@ static ww_status open_with_locked_memory(end *self, rlim_t bytes) {
 static void too_little_locked_memory_is_explained(void **state) {
     end *self = *state;
     skip_without_a_driver();
+    allow_any_locking(false);
     end_plan(self, 0, 1, 4 * WW_MIB);
     assert_int_equal(open_with_locked_memory(self, WW_MIB), WW_ERR_NO_MEMORY);
     assert_says(ww_error_message(), "memory registration");
@@ -142,6 +147,7 @@ static void too_little_locked_memory_is_explained(void **state) {
     assert_ok(open_with_locked_memory(self, 8 * WW_MIB));
     assert_says(self->wire->unregistered, "ulimit -l");
     assert_has_only_messages(self);
+    allow_any_locking(true);
 }
 
 static void a_gpu_heap_that_cannot_be_registered_says_why(void **state) {
