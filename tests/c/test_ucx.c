@@ -230,30 +230,6 @@ static void garbage_and_silence_on_the_port_disturb_nothing(void **state) {
     close(noisy.fd);
 }
 
-static void *come_and_go(void *good) {
-    for (int round = 0; round < 3 && *(bool *)good; round++) {
-        loop self = {0};
-        *(bool *)good = start(&self) == WW_OK && carries(&self, 3, 8, 200 * KIB);
-        if (self.wire) {
-            ww_wire_ucx.close(self.wire);
-        }
-    }
-    return NULL;
-}
-
-static void threads_open_use_and_close_wires_at_once(void **state) {
-    (void)state;
-    pthread_t threads[4];
-    bool good[] = {true, true, true, true};
-    for (size_t i = 0; i < COUNT(threads); i++) {
-        assert_int_equal(pthread_create(&threads[i], NULL, come_and_go, &good[i]), 0);
-    }
-    for (size_t i = 0; i < COUNT(threads); i++) {
-        pthread_join(threads[i], NULL);
-    }
-    assert_null(memchr(good, false, sizeof good));
-}
-
 int main(int argc, char **argv) {
     unsetenv("UCX_NET_DEVICES");
     unsetenv("UCX_TLS");
@@ -264,7 +240,6 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_damaged_card_never_reaches_ucx),
         cmocka_unit_test(bundles_fill_and_give_way_to_single_messages),
         cmocka_unit_test(garbage_and_silence_on_the_port_disturb_nothing),
-        cmocka_unit_test(threads_open_use_and_close_wires_at_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

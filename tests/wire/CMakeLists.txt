@@ -1,4 +1,4 @@
-add_executable(wire-test failures.c main.c messages.c rig.c transfers.c verbs.c)
+add_executable(wire-test failures.c main.c messages.c partings.c rig.c transfers.c verbs.c)
 target_include_directories(wire-test PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(wire-test PRIVATE warpway_objects PkgConfig::CMOCKA)
 foreach(function ww_gpu_about ww_gpu_rdma_check_order ww_gpu_rdma_export)

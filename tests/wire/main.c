@@ -33,6 +33,8 @@ int main(int argc, char **argv) {
     if (tested->transfer) {
         failures += test_transfers();
         failures += test_verbs();
+    } else {
+        failures += test_partings();
     }
     failures += test_failures();
     return failures != 0;

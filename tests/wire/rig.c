@@ -11,6 +11,7 @@
 #define DEADLINE 60.0
 
 typedef struct parcel {
+    LIST_ENTRY(parcel) among_awaited;
     note header;
     char payload[];
 } parcel;
@@ -68,6 +69,8 @@ static char *place(void *user, const void *header, uint64_t size, void **token) 
         abort();
     }
     arrival->header = *head;
+    LIST_INSERT_HEAD(&self->awaited, arrival, among_awaited);
+    self->placed++;
     *token = arrival;
     return arrival->payload;
 }
@@ -76,9 +79,14 @@ static void arrived(void *user, void *token, bool whole) {
     end *self = user;
     parcel *arrival = token;
     note head = arrival->header;
-    require(self, whole && has_pattern(arrival->payload, head.size, head.seed),
+    require(self, !whole || has_pattern(arrival->payload, head.size, head.seed),
             "a payload is wrong");
+    LIST_REMOVE(arrival, among_awaited);
     free(arrival);
+    self->landed++;
+    if (!whole) {
+        return;
+    }
     self->arrived++;
     self->seed_sum += head.seed;
     if (head.bounces) {
@@ -139,6 +147,10 @@ ww_status end_open(end *self) {
 const char *end_close(end *self) {
     if (self->wire) {
         tested->close(self->wire);
+    }
+    for (parcel *left = LIST_FIRST(&self->awaited), *next; left; left = next) {
+        next = LIST_NEXT(left, among_awaited);
+        free(left);
     }
     if (self->memory) {
         const char *after = self->memory + self->memory_size - STAGING_SIZE - GUARD_SIZE;

@@ -7,6 +7,7 @@
 
 #include <setjmp.h>
 #include <stdarg.h>
+#include <sys/queue.h>
 
 #include <cmocka.h>
 
@@ -55,7 +56,10 @@ typedef struct end {
     uint64_t memory_size;
     uint64_t issued;
     uint64_t finished;
-    uint64_t arrived;
+    uint64_t placed;
+    uint64_t landed;  /* whole or not */
+    uint64_t arrived; /* whole */
+    LIST_HEAD(, parcel) awaited;
     uint64_t dropped;
     uint64_t seed_sum;
     uint64_t breaks;
@@ -100,6 +104,7 @@ int close_ends(void **state);
 int test_messages(void);
 int test_transfers(void);
 int test_failures(void);
+int test_partings(void);
 int test_verbs(void);
 
 /* The other process of test_failures, forked before any library starts a thread. */
