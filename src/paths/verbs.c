@@ -150,6 +150,9 @@ static void close_wire(ww_wire *wire) {
     for (int peer = 0; self->links && peer < self->options.count; peer++) {
         ww_verbs_disconnect(&self->links[peer]);
     }
+    if (self->maker) {
+        self->maker->release(self->maker->user);
+    }
     if (self->receives) {
         ww_ibv.ibv_destroy_srq(self->receives);
     }
@@ -176,8 +179,9 @@ static void close_wire(ww_wire *wire) {
     free(self);
 }
 
-ww_status ww_verbs_open(ww_wire **wire, const ww_wire_options *options, unsigned kernel_depth) {
-    unsigned most = WW_WIRE_QUEUE_PAIRS / (kernel_depth && options->messages ? 2 : 1);
+ww_status ww_verbs_open(ww_wire **wire, const ww_wire_options *options,
+                        const ww_verbs_pair_maker *maker) {
+    unsigned most = WW_WIRE_QUEUE_PAIRS / (maker && options->messages ? 2 : 1);
     if (options->queue_pairs < 1 || options->queue_pairs > most) {
         return ww_fail(WW_ERR_INVALID, "%u queue pairs to each peer were asked for; use 1 to %u",
                        options->queue_pairs, most);
@@ -189,8 +193,8 @@ ww_status ww_verbs_open(ww_wire **wire, const ww_wire_options *options, unsigned
     self->wire.table = &ww_wire_verbs;
     self->wire.most_payload = options->messages ? WW_VERBS_PAYLOAD : 0;
     self->options = *options;
-    self->lane_count = kernel_depth && !options->messages ? 0 : options->queue_pairs;
-    self->kernel_depth = kernel_depth;
+    self->lane_count = maker && !options->messages ? 0 : options->queue_pairs;
+    self->maker = maker;
     self->wakeups = -1;
     ww_status status = start(self);
     if (status != WW_OK) {
@@ -202,7 +206,7 @@ ww_status ww_verbs_open(ww_wire **wire, const ww_wire_options *options, unsigned
 }
 
 static ww_status open_wire(ww_wire **wire, const ww_wire_options *options) {
-    return ww_verbs_open(wire, options, 0);
+    return ww_verbs_open(wire, options, NULL);
 }
 
 const ww_verbs_device *ww_verbs_device_of(const ww_wire *wire) {

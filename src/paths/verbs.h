@@ -6,13 +6,6 @@
 #include "paths/wire.h"
 #include "platform/verbs_library.h"
 
-/* Like ww_wire_verbs.open. With a `kernel_depth` above 0, `prepare` and `connect` also make
- * `queue_pairs` reliable connections to each peer that the wire never posts to or polls. They come
- * after the host's in ww_wire_ends, or alone without `messages`. Each has room for `kernel_depth`
- * work requests of one segment, no inline data, no receive queue, and a completion queue of its
- * own, as deep, with no channel. `close` destroys them. */
-ww_status ww_verbs_open(ww_wire **wire, const ww_wire_options *options, unsigned kernel_depth);
-
 typedef struct ww_verbs_device {
     ww_nic nic;
     ww_gid gid;
@@ -37,6 +30,21 @@ typedef struct ww_verbs_peer {
     bool atomics;                                    /* both ends offer them */
     ww_verbs_pair kernel_pairs[WW_WIRE_QUEUE_PAIRS]; /* `queue_pairs` of them, from `prepare` on */
 } ww_verbs_peer;
+
+/* Only the wrapper knows what the kernels' queues must be like. */
+typedef struct ww_verbs_pair_maker {
+    void *user;
+    /* The `index`th pair to a peer, in the reset state. Both queues get `context` as theirs. */
+    ww_status (*make)(ww_verbs_pair *pair, void *user, unsigned index, void *context);
+    /* Within `close`, or an open that fails: the pairs are gone, and the domain is still there. */
+    void (*release)(void *user);
+} ww_verbs_pair_maker;
+
+/* Like ww_wire_verbs.open. With a `maker`, `prepare` and `connect` also make `queue_pairs` reliable
+ * connections to each peer that the wire never posts to or polls. They come after the host's in
+ * ww_wire_ends, or alone without `messages`. `close` destroys them. */
+ww_status ww_verbs_open(ww_wire **wire, const ww_wire_options *options,
+                        const ww_verbs_pair_maker *maker);
 
 const ww_verbs_device *ww_verbs_device_of(const ww_wire *wire);
 const ww_verbs_peer *ww_verbs_peer_of(const ww_wire *wire, int peer);

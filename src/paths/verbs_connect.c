@@ -18,14 +18,13 @@ static struct ibv_qp *queue_pair_at(const ww_verbs *self, const ww_verbs_link *l
                                     : link->peer.kernel_pairs[index - self->lane_count].queue_pair;
 }
 
-static struct ibv_qp *create(const ww_verbs *self, ww_verbs_link *link, struct ibv_cq *completions,
-                             struct ibv_srq *receives, unsigned depth, unsigned inline_size) {
+static struct ibv_qp *create(const ww_verbs *self, ww_verbs_link *link, unsigned inline_size) {
     struct ibv_qp_init_attr shape = {
         .qp_context = link,
-        .send_cq = completions,
-        .recv_cq = completions,
-        .srq = receives,
-        .cap = {.max_send_wr = depth, .max_send_sge = 1, .max_inline_data = inline_size},
+        .send_cq = self->completions,
+        .recv_cq = self->completions,
+        .srq = self->receives,
+        .cap = {.max_send_wr = self->depth, .max_send_sge = 1, .max_inline_data = inline_size},
         .qp_type = IBV_QPT_RC};
     return ww_ibv.ibv_create_qp(self->device.domain, &shape);
 }
@@ -36,21 +35,13 @@ static ww_status create_lane(const ww_verbs *self, ww_verbs_link *link, ww_verbs
     lane->link = link;
     for (size_t i = 0; i < WW_COUNT(sizes) && !lane->queue_pair; i++) {
         lane->inline_size = sizes[i];
-        lane->queue_pair =
-            create(self, link, self->completions, self->receives, self->depth, sizes[i]);
+        lane->queue_pair = create(self, link, sizes[i]);
     }
     return lane->queue_pair ? WW_OK : ww_verbs_fail(self, errno, "create a queue pair");
 }
 
-static ww_status create_kernel_pair(const ww_verbs *self, ww_verbs_link *link,
-                                    ww_verbs_pair *pair) {
-    pair->completions =
-        ww_ibv.ibv_create_cq(self->device.context, (int)self->kernel_depth, link, NULL, 0);
-    if (!pair->completions) {
-        return ww_verbs_fail(self, errno, "create a completion queue for kernels");
-    }
-    pair->queue_pair = create(self, link, pair->completions, NULL, self->kernel_depth, 0);
-    return pair->queue_pair ? WW_OK : ww_verbs_fail(self, errno, "create a queue pair for kernels");
+static ww_status create_kernel_pair(const ww_verbs *self, ww_verbs_link *link, unsigned index) {
+    return self->maker->make(&link->peer.kernel_pairs[index], self->maker->user, index, link);
 }
 
 static ww_status initialise(const ww_verbs *self, struct ibv_qp *queue_pair) {
@@ -70,12 +61,10 @@ static ww_status create_ends(const ww_verbs *self, ww_verbs_link *link) {
     if (getrandom(ends->first_packets, sizeof ends->first_packets, 0) < 0) {
         return ww_verbs_fail(self, errno, "choose packet numbers");
     }
-    ends->count = self->lane_count + (self->kernel_depth ? self->options.queue_pairs : 0);
+    ends->count = self->lane_count + (self->maker ? self->options.queue_pairs : 0);
     for (unsigned i = 0; i < ends->count; i++) {
-        WW_TRY(
-            i < self->lane_count
-                ? create_lane(self, link, &link->lanes[i])
-                : create_kernel_pair(self, link, &link->peer.kernel_pairs[i - self->lane_count]));
+        WW_TRY(i < self->lane_count ? create_lane(self, link, &link->lanes[i])
+                                    : create_kernel_pair(self, link, i - self->lane_count));
         WW_TRY(initialise(self, queue_pair_at(self, link, i)));
         ends->numbers[i] = queue_pair_at(self, link, i)->qp_num;
         ends->first_packets[i] &= LARGEST_NUMBER;

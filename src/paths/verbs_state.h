@@ -77,7 +77,7 @@ typedef struct ww_verbs {
     ww_verbs_device device;
     unsigned lane_count; /* to each peer */
     unsigned depth;      /* of a lane */
-    unsigned kernel_depth;
+    const ww_verbs_pair_maker *maker;
     ww_verbs_link *links;
 
     struct ibv_comp_channel *channel;

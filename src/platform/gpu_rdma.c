@@ -35,3 +35,21 @@ ww_status ww_gpu_rdma_export(int *descriptor, const ww_gpu *gpu, void *memory, u
                                                               0),
                          "export the heap");
 }
+
+ww_status ww_gpu_rdma_map_registers(char **view, ww_gpu *gpu, void *page, uint64_t size) {
+    CUresult result = ww_cuda.cuMemHostRegister(
+        page, size, CU_MEMHOSTREGISTER_DEVICEMAP | CU_MEMHOSTREGISTER_IOMEMORY);
+    if (result != CUDA_SUCCESS) {
+        /* An adapter made of software has ordinary memory here. Linux never pins a real one's. */
+        return ww_gpu_pin(view, gpu, page, size, false) == WW_OK
+                   ? WW_OK
+                   : ww_cuda_check(result, "map the doorbell page");
+    }
+    CUdeviceptr pointer = 0;
+    result = ww_cuda.cuMemHostGetDevicePointer(&pointer, page, 0);
+    if (result != CUDA_SUCCESS) {
+        ww_gpu_unpin(gpu, page);
+    }
+    *view = (char *)pointer;
+    return ww_cuda_check(result, "map the doorbell page");
+}
