@@ -84,9 +84,10 @@ static ww_status start(ww_mlx5 *self) {
     const ww_verbs_device *device = ww_verbs_device_of(self->verbs);
     WW_TRY(ww_mlx5dv_load());
     if (!ww_mlx5dv.mlx5dv_is_supported(device->context->device)) {
-        return ww_fail(WW_ERR_UNAVAILABLE,
-                       "%s is not an mlx5 adapter; name a ConnectX with WARPWAY_NIC, or choose verbs",
-                       device->nic.name);
+        return ww_fail(
+            WW_ERR_UNAVAILABLE,
+            "%s is not an mlx5 adapter; name a ConnectX with WARPWAY_NIC, or choose verbs",
+            device->nic.name);
     }
     if (!self->verbs->card.registered) {
         return ww_fail(WW_ERR_UNAVAILABLE,

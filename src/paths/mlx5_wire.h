@@ -43,8 +43,8 @@ typedef struct ww_mlx5 {
 /* mlx5.c: "NIC: cannot <action>: <errno text>". */
 ww_status ww_mlx5_fail(const ww_mlx5 *self, int number, const char *action);
 
-/* mlx5_attach.c. The adapter must outlive what ww_mlx5_detach undoes; the landing words must outlive
- * the queue pairs. */
+/* mlx5_attach.c. The adapter must outlive what ww_mlx5_detach undoes; the landing words must
+ * outlive the queue pairs. */
 ww_status ww_mlx5_attach(void **kernel_state, ww_wire *wire);
 void ww_mlx5_detach(ww_mlx5 *self);
 void ww_mlx5_free_landing(ww_mlx5 *self);

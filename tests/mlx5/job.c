@@ -1,0 +1,121 @@
+#include "job.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <warpway/warpway.h>
+
+member members[2];
+
+static ww_context *context;
+static ww_meeting *meeting;
+
+ww_context_options usual_options(void) {
+    ww_context_options options = WW_OPTIONS(ww_context_options);
+    options.device = chosen->device;
+    options.network = "mlx5";
+    options.node_size = 1;
+    options.queue_pairs = 1;
+    options.heap_size = 16 << 20;
+    options.heap_teams = 2;
+    options.timeout_ms = 20000;
+    return options;
+}
+
+static void *join(void *argument) {
+    member *self = argument;
+    ww_heap_options options = WW_OPTIONS(ww_heap_options);
+    options.pe = self->pe;
+    options.meeting = meeting;
+    self->status = ww_heap_create(&self->heap, context, &options);
+    if (self->status == WW_OK) {
+        self->status = ww_heap_alloc((void **)&self->memory, self->heap, sizeof(arena), 8);
+    }
+    snprintf(self->message, sizeof self->message, "%s", ww_error_message());
+    return NULL;
+}
+
+static void fill(const member *self) {
+    static uint8_t bytes[sizeof self->memory->own];
+    for (unsigned i = 0; i < sizeof bytes; i++) {
+        bytes[i] = own_byte(self->pe, i);
+    }
+    assert_int_equal(ww_heap_put(self->heap, ww_heap_at(self->heap, self->memory->own, self->pe),
+                                 bytes, sizeof bytes, WW_BLOCKING),
+                     WW_OK);
+}
+
+ww_status try_job(ww_context_options options) {
+    if (ww_context_create(&context, &options) != WW_OK || ww_meeting_create(&meeting, 2) != WW_OK) {
+        fail_msg("%s", ww_error_message());
+    }
+    for (int pe = 0; pe < 2; pe++) {
+        members[pe] = (member){.pe = pe};
+        assert_int_equal(pthread_create(&members[pe].thread, NULL, join, &members[pe]), 0);
+    }
+    for (int pe = 0; pe < 2; pe++) {
+        pthread_join(members[pe].thread, NULL);
+    }
+    assert_int_equal(members[0].status, members[1].status);
+    for (int pe = 0; pe < 2 && members[pe].status == WW_OK; pe++) {
+        fill(&members[pe]);
+    }
+    return members[0].status;
+}
+
+void start_job(ww_context_options options) {
+    if (try_job(options) != WW_OK) {
+        fail_msg("%s", members[0].message);
+    }
+    soft_nic_reset();
+}
+
+int end_job(void **unused) {
+    (void)unused;
+    soft_nic_reset();
+    for (int pe = 0; pe < 2; pe++) {
+        ww_heap_destroy(members[pe].heap);
+        members[pe].heap = NULL;
+    }
+    ww_meeting_destroy(meeting);
+    ww_context_destroy(context);
+    meeting = NULL;
+    context = NULL;
+    return soft_nic_count().objects != 0;
+}
+
+static void *run(void *argument) {
+    member *self = argument;
+    self->status = chosen->run(self->heap, self->work);
+    return NULL;
+}
+
+void start_load(int pe, load work) {
+    member *self = &members[pe];
+    self->work = work;
+    self->work.peer = 1 - pe;
+    self->work.memory = self->memory;
+    assert_int_equal(pthread_create(&self->thread, NULL, run, self), 0);
+}
+
+ww_status finish_load(int pe) {
+    member *self = &members[pe];
+    pthread_join(self->thread, NULL);
+    bool failed = ww_heap_check(self->heap) != WW_OK;
+    snprintf(self->message, sizeof self->message, "%s", failed ? ww_error_message() : "");
+    return self->status;
+}
+
+ww_status run_load(int pe, load work) {
+    start_load(pe, work);
+    return finish_load(pe);
+}
+
+const arena *arena_of(int pe) {
+    static arena copy;
+    ww_heap *heap = members[pe].heap;
+    if (ww_heap_get(heap, &copy, ww_heap_at(heap, members[pe].memory, pe), sizeof copy,
+                    WW_BLOCKING) != WW_OK) {
+        fail_msg("%s", ww_error_message());
+    }
+    return &copy;
+}
