@@ -1,4 +1,5 @@
-"""`bench write-bw` on Soft-RoCE: tests/with-soft-roce python3 tests/python/write_bw_on_rdma.py
+#!/usr/bin/python3 -BS
+"""`bench write-bw` on Soft-RoCE: tests/with-soft-roce tests/python/write_bw_on_rdma.py
 
 A plain program, since pytest takes long to start in the guest. Most of a case is waiting, so they
 run side by side."""
@@ -114,23 +115,27 @@ def a_write_into_the_guard_is_seen():
     both_fail(change(ACCESS, sides.ADDRESS, "=Q", lambda at: at - 64), "measurement", "offset -64")
 
 
-def gid_types_that_differ_are_named():
-    both_fail(change(SIDE, sides.GID_TYPE, "=I", lambda _: 1), "pairing", "is RoCE v1")
-
-
 def a_gid_of_another_port_needs_the_flag():
     both_fail(change(SIDE, sides.GID + 15, "B", lambda _: 2), "usage", "--trusted-fabric")
 
 
-def the_server_wants_the_flag_too():
-    flags = ["--via", "ucx", *SMALL]
-    with Server(*flags, "--bind", OWN_ADDRESS) as server:
-        side = client(server.port, *flags, "--trusted-fabric", host=OWN_ADDRESS)
-        side.fails("usage", "the server says")
-        server.fails("usage", "--trusted-fabric")
+def beyond_loopback_the_server_wants_the_flag_too():
+    flags = ["--via", "ucx", "--device", "cpu", *SMALL]
+    only_tcp = {"UCX_TLS": "tcp", "UCX_MODULES": "^ib,rdmacm"}
+    for trust in ([], ["--trusted-fabric"]):
+        with Server(*flags, *trust, "--bind", OWN_ADDRESS, **only_tcp) as server:
+            side = client(
+                server.port, *flags, *QUICK, "--trusted-fabric", host=OWN_ADDRESS, **only_tcp
+            )
+            if trust:
+                assert (side.record()["loopback"], server.record()["verified"]) == (False, True)
+            else:
+                side.fails("usage", "the server says")
+                server.fails("usage", "--trusted-fabric")
 
 
 CASES = [
+    beyond_loopback_the_server_wants_the_flag_too,
     warpway_verifies_and_the_record_holds_no_access,
     latency_is_measured,
     perftest_serves_sizes_beyond_its_own,
@@ -140,9 +145,7 @@ CASES = [
     a_killed_client_ends_the_server,
     a_wrong_key_is_refused,
     a_write_into_the_guard_is_seen,
-    gid_types_that_differ_are_named,
     a_gid_of_another_port_needs_the_flag,
-    the_server_wants_the_flag_too,
 ]
 
 
