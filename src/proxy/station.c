@@ -102,12 +102,26 @@ static void rest(ww_station *station, double idle, bool delivers) {
     }
     const ww_context *context = station->site.context;
     bool failed = ww_health_failure(station->site.health);
-    bool polls = delivers || (!failed && (context->gpu || !ww_ring_is_empty(&station->ring) ||
+    bool polls = delivers || (!failed && ((context->gpu && station->number == 0) ||
+                                          !ww_ring_is_empty(&station->ring) ||
                                           context->settings.network == WW_NETWORK_MLX5));
     ww_ring_sleep(&station->ring, !failed && !station->holds, descriptor,
                   polls                  ? ww_site_nap(idle)
                   : station->number == 0 ? WW_NAP_SECONDS / 2
                                          : WW_FOREVER);
+}
+
+/* Returns whether any had work. */
+static bool wake_others(const ww_station *station) {
+    bool woke = false;
+    for (const ww_station *other = station->next; other && station->number == 0;
+         other = other->next) {
+        if (ww_ring_oversleeps(&other->ring)) {
+            ww_ring_wake(&other->ring);
+            woke = true;
+        }
+    }
+    return woke;
 }
 
 static void say_farewell(ww_station *station) {
@@ -126,25 +140,22 @@ static void say_farewell(ww_station *station) {
 static void *run(void *argument) {
     ww_station *station = argument;
     for (double now = ww_now(), busy = now; !station->stopping;) {
+        uint64_t before = station->traffic + station->delivery.answered;
         unsigned started = ww_health_failure(station->site.health) ? 0 : ww_requester_run(station);
         ww_news_tell(station, now);
-        uint32_t delivered = station->delivery.answered;
         bool delivers = ww_delivery_run(station);
-        uint64_t traffic = station->traffic;
         bool stirred = station->wire->table->progress(station->wire);
-        bool worked = started > 0 || stirred || delivered != station->delivery.answered;
-        if (!worked) {
+        /* A heartbeat stirs the wire too, but is no reason to stay awake. */
+        bool worked = wake_others(station) || started > 0 ||
+                      before != station->traffic + station->delivery.answered ||
+                      (stirred && now - busy < LINGER_SECONDS);
+        if (!worked && !stirred) {
             rest(station, now - busy, delivers);
         }
-        double before = now;
+        double began = now;
         now = ww_now();
-        /* A heartbeat is no reason to stay awake. */
-        busy = started > 0 || traffic != station->traffic ||
-                       delivered != station->delivery.answered ||
-                       (stirred && now - busy < LINGER_SECONDS)
-                   ? now
-                   : busy;
-        account(station, started, worked, now - before);
+        busy = worked ? now : busy;
+        account(station, started, worked, now - began);
     }
     if (station->leaving && station->number == 0) {
         say_farewell(station);

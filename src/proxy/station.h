@@ -97,7 +97,8 @@ typedef struct ww_delivery {
 
 typedef struct ww_station {
     ww_network_options options;
-    unsigned number; /* the first alone carries news */
+    unsigned number; /* the first alone carries news, and watches the rings of those that sleep */
+    struct ww_station *next;
     ww_site site;
     ww_wire *wire;
     uint64_t secret;

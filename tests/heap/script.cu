@@ -253,6 +253,9 @@ static __global__ void __launch_bounds__(1024) run_script(ww_pe pe, script *all,
     for (unsigned repeat = 0; repeat < all->repeats && !failed; repeat++) {
         own.shift = block.shift = repeat * all->stride;
         for (int i = all->first[blockIdx.x * groups + group]; i >= 0; i = all->calls[i].next) {
+            if ((unsigned)i >= all->count && repeat + 1 < all->repeats) {
+                continue; /* the closing quiet */
+            }
             call &c = all->calls[i];
             uint64_t result = 0;
             unsigned status = c.whole_block || shape.way == BY_BLOCK
