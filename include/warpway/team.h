@@ -15,7 +15,7 @@ typedef int ww_team;
 
 #define WW_TEAM_NONE (-1)
 #define WW_TEAM_WORLD 0
-#define WW_TEAM_NODE 1 /* the PEs of this machine */
+#define WW_TEAM_NODE 1 /* the PEs of this machine, or of WARPWAY_NODE_SIZE */
 
 /* Collective over `parent`: the team of its members start, start + stride, ..., `count` in all.
  * The others receive WW_TEAM_NONE. */
