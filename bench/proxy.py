@@ -39,7 +39,8 @@ def build(options: argparse.Namespace) -> bool:
 def environment_for(options: argparse.Namespace) -> dict[str, str]:
     folders = [str(folder.resolve()) for folder in (options.warpway, options.ucx) if folder]
     search = ":".join(filter(None, [*folders, os.environ.get("LD_LIBRARY_PATH")]))
-    return ENVIRONMENT | os.environ | LOOPBACK | {"LD_LIBRARY_PATH": search}
+    chosen = {"LD_LIBRARY_PATH": search, "WARPWAY_UCX_THREADS": str(options.ucx_threads)}
+    return ENVIRONMENT | os.environ | LOOPBACK | chosen
 
 
 def repeated(name: str, values: str) -> list[str]:
@@ -79,7 +80,8 @@ def run_part(part: str, options: argparse.Namespace) -> Row:
     environment = environment_for(options)
     try:
         if part == "perftest":
-            return {"rows": proxy_perftest.measure(options.perftest, environment), "error": ""}
+            rows = proxy_perftest.measure(options.perftest, environment, options.ucx_threads)
+            return {"rows": rows, "error": ""}
         with job_for(part, options) as (flags, settings):
             command = [str(options.program), *flags, f"ms={options.sample_ms}"]
             return run_job(command, environment | settings, options.timeout)
@@ -105,6 +107,8 @@ def parse_options() -> argparse.Namespace:
     add("--file-mib", type=int, default=2048, help="a power of two (%(default)s)")
     add("--folder", type=Path, help="where the file is made (default: --programs)")
     add("--ucx-grids", default="1x1024,4x512,16x512", help="(%(default)s)")
+    threads = min(max(len(os.sched_getaffinity(0)) // 4, 1), 4)
+    add("--ucx-threads", type=int, default=threads, help="each PE's, and the tool's (%(default)s)")
     add("--ucx-mib", type=int, default=256, help="in each sample (%(default)s)")
     add("--sample-ms", type=int, default=40, help="for the queue and files (%(default)s)")
     add("--timeout", type=float, default=60, help="seconds for one part (%(default)s)")

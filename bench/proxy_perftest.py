@@ -63,37 +63,40 @@ def output_of_pair(command: list[str], environment: dict[str, str], port: int) -
             server.kill()
 
 
-def seconds_in(output: str) -> float:
-    """Of one message: the column overall_lat, in microseconds."""
-    lines = re.findall(r"^ *\d+(?:,[\d.]+){7}$", output, re.MULTILINE)
-    if not lines:
+def rate_in(output: str) -> float:
+    """The overall bandwidth, in bytes a second. With several threads there are fewer columns."""
+    lines = re.findall(r"^ *\d+(?:,[\d.]+)+$", output, re.MULTILINE)
+    columns = lines[-1].split(",") if lines else []
+    if len(columns) not in (4, 8):
         raise ValueError(f"ucx_perftest printed no result: {output[-200:]!r}")
-    return float(lines[-1].split(",")[3]) / 1e6
+    return float(columns[5 if len(columns) == 8 else 2]) * (1 << 20)
 
 
-def sweep(tool: str, environment: dict[str, str]) -> list[Row]:
+def sweep(tool: str, environment: dict[str, str], most_threads: int) -> list[Row]:
     """The server's handshake listens on every interface, so a pair runs only in a private network.
     Elsewhere one thread plays both ends, which is slower."""
     private = leave_the_network()
-    name = f"ucx_perftest, {'processes' if private else 'one thread'}"
+    ways = [("processes" if private else "one thread", 1, window) for window in WINDOWS]
+    if private and most_threads > 1:
+        ways.append(("several threads", most_threads, WINDOWS[0]))
     rows = []
-    settings = itertools.product(TESTS, SIZES, WINDOWS, SEGMENTS)
-    for port, (test, size, window, segments) in enumerate(settings, FIRST_PORT):
+    settings = itertools.product(ways, TESTS, SIZES, SEGMENTS)
+    for port, ((way, threads, window), test, size, segments) in enumerate(settings, FIRST_PORT):
         count = BYTES // size
-        command = [tool, "-t", test, "-s", str(size), "-O", str(window), "-f", "-v"]
-        command += ["-n", str(count), "-w", str(count // 8)]
+        command = [tool, "-t", test, "-s", str(size), "-O", str(window), "-T", str(threads)]
+        command += ["-n", str(count), "-w", str(count // 8), "-f", "-v"]
         tuned = SEGMENTS[segments] | environment
         if private:
             output = output_of_pair(command, tuned, port)
         else:
             output = output_of([*command, "-l"], tuned)
-        row = {"case": name, "shape": f"{test}, {size >> 10} KiB, window {window}, {segments}"}
+        shape = f"{test}, {size >> 10} KiB, window {window}, {segments}, -T {threads}"
+        row: Row = {"case": f"ucx_perftest, {way}", "shape": shape, "bytes": size, "count": count}
         # The tool does not check its bytes.
-        figures = {"bytes": size, "count": count, "seconds": seconds_in(output), "verified": None}
-        rows.append(row | figures)
+        rows.append(row | {"seconds": size / rate_in(output), "verified": None})
     return rows
 
 
-def measure(tool: str, environment: dict[str, str]) -> list[Row]:
+def measure(tool: str, environment: dict[str, str], most_threads: int) -> list[Row]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as apart:
-        return apart.submit(sweep, tool, environment).result()
+        return apart.submit(sweep, tool, environment, most_threads).result()

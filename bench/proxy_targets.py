@@ -54,6 +54,9 @@ def targets(runs: list[Row]) -> list[Row]:
         if rival and (row := fastest(f"ucx put, kernel, {way}")):
             unit = "% of ucx_perftest" if tool else "% of the host-issued rate"
             judge(f"large puts over ucx, {way}", 100 * rate(row) / rate(rival), unit, 90)
+            if crew := fastest("ucx_perftest, several threads"):
+                share = 100 * rate(row) / rate(crew)
+                judge(f"large puts over ucx, {way}, thread for thread", share, unit, 90)
     return verdicts
 
 

@@ -41,3 +41,8 @@ def test_ucx_perftest_sets_the_bar_where_it_ran():
     target = "large puts over ucx, threads"
     assert verdicts(*ours) == {target: (pytest.approx(100), True)}
     assert verdicts(*ours, tool) == {target: (pytest.approx(50), False)}
+    crew = ("ucx_perftest, several threads", 32, 1, None)
+    assert verdicts(*ours, tool, crew) == {
+        target: (pytest.approx(50), False),
+        f"{target}, thread for thread": (pytest.approx(25), False),
+    }
