@@ -62,6 +62,7 @@ class Heap:
         network: "ucx", "verbs" or "mlx5", the path between nodes. This and the rest default to
             the variables of their names, such as WARPWAY_NETWORK.
         node_size: most PEs in a node; 1 forces the network between all.
+        ucx_threads: each with its own connections.
         nic, gid_index, queue_pairs, cpu_doorbell: for verbs and mlx5.
     """
 
@@ -80,6 +81,7 @@ class Heap:
         tma: str | None = None,
         network: str | None = None,
         node_size: int | None = None,
+        ucx_threads: int | None = None,
         nic: str | None = None,
         gid_index: int | None = None,
         queue_pairs: int | None = None,
@@ -92,6 +94,7 @@ class Heap:
         between_nodes = (
             network,
             0 if node_size is None else whole_number("node_size", node_size, 1),
+            0 if ucx_threads is None else whole_number("ucx_threads", ucx_threads, 1),
             nic,
             None if gid_index is None else str(whole_number("gid_index", gid_index)),
             0 if queue_pairs is None else whole_number("queue_pairs", queue_pairs, 1),

@@ -84,6 +84,7 @@ def test_across_nodes(device, node_size, nodes):
         ({"node_size": 257}, "from 0 to 256"),
         ({"gid_index": 256}, "from 0 to 255"),
         ({"queue_pairs": 9}, "from 1 to 8"),
+        ({"ucx_threads": 5}, "from 0 to 4"),
         ({"network": "verbs", "node_size": 1, "nic": "absent0"}, "absent0|RDMA"),
     ],
 )
