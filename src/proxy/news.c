@@ -42,7 +42,11 @@ void ww_news_hear(ww_station *station, const ww_message *message) {
     ww_health_fail(station->site.health, message->operand);
     ww_message note = *message;
     note.kind = WW_NOTED;
-    ww_station_send(station, peer, note, NULL, 0, NULL);
+    ww_role *cookie = message->expected ? &station->contacts[peer].last_note : NULL;
+    if (cookie) {
+        *cookie = WW_ROLE_LAST_NOTE;
+    }
+    ww_station_send(station, peer, note, NULL, 0, cookie);
     if (message->expected) {
         __atomic_store_n(&station->site.health->left[peer], 1, __ATOMIC_RELEASE);
     }
@@ -52,9 +56,11 @@ void ww_news_depart(ww_station *station) {
     tell_all(station, true, true);
 }
 
-bool ww_news_have_arrived(const ww_station *station) {
+bool ww_news_have_arrived(const ww_station *station, bool last_notes_too) {
     for (int peer = 0; peer < station->site.pe->count; peer++) {
-        if (is_listening(station, peer) && !station->contacts[peer].noted_departure) {
+        const ww_contact *contact = &station->contacts[peer];
+        if ((is_listening(station, peer) && !contact->noted_departure) ||
+            (last_notes_too && contact->last_note != WW_ROLE_NONE)) {
             return false;
         }
     }

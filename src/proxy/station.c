@@ -10,6 +10,7 @@
 #define STAGING_SIZE (8 * WW_MIB)
 #define LINGER_SECONDS 200e-6
 #define FAREWELL_SECONDS 2.0
+#define LAST_NOTE_SECONDS 0.05 /* short, since a peer that has heard of both departures is gone */
 
 /* A PE that is leaving has no more use for its peers, and must not fail those that stay. */
 void ww_station_fail(ww_station *station, wwi_fault fault, wwi_op op, int peer,
@@ -73,6 +74,8 @@ static void finished(void *user, void *cookie, bool good, uint64_t fetched) {
         ww_responder_discard(station, cookie);
     } else if (*(ww_role *)cookie == WW_ROLE_FLIGHT) {
         ww_requester_transferred(station, cookie, good, fetched);
+    } else {
+        *(ww_role *)cookie = WW_ROLE_NONE;
     }
 }
 
@@ -130,7 +133,7 @@ static void say_farewell(ww_station *station) {
     for (ww_wait wait = {0}; ww_waited(&wait) < limit && wait.seconds < FAREWELL_SECONDS;) {
         bool stirred = station->wire->table->progress(station->wire);
         ww_delivery_run(station);
-        if (!stirred && ww_news_have_arrived(station)) {
+        if (!stirred && ww_news_have_arrived(station, wait.seconds < LAST_NOTE_SECONDS)) {
             return;
         }
         ww_pause(stirred ? 0 : wait.seconds);

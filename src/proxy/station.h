@@ -46,7 +46,8 @@ _Static_assert(sizeof(ww_message) == WW_WIRE_HEADER, "a message fills a header")
 typedef enum ww_role {
     WW_ROLE_NONE,
     WW_ROLE_FLIGHT,
-    WW_ROLE_FAVOR
+    WW_ROLE_FAVOR,
+    WW_ROLE_LAST_NOTE
 } ww_role;
 
 /* A request of this PE that is under way. */
@@ -74,6 +75,7 @@ typedef struct ww_contact {
     bool broken;
     bool owes_note; /* for a heartbeat */
     bool noted_departure;
+    ww_role last_note; /* set while the note of its own departure is on its way to it */
 } ww_contact;
 
 #define WW_SLABS 32
@@ -176,6 +178,7 @@ void ww_delivery_close(ww_station *station);
 void ww_news_tell(ww_station *station, double now);
 void ww_news_hear(ww_station *station, const ww_message *message);
 void ww_news_depart(ww_station *station);
-bool ww_news_have_arrived(const ww_station *station);
+/* A peer that has left waits for its note, which closing the wire would drop. */
+bool ww_news_have_arrived(const ww_station *station, bool last_notes_too);
 
 #endif
