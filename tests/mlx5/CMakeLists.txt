@@ -23,7 +23,7 @@ endforeach()
 
 add_executable(test_mlx5 main.c test_format.c test_queues.c job.c on_host.c)
 target_include_directories(test_mlx5 PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(test_mlx5 PRIVATE warpway soft_ibverbs PkgConfig::CMOCKA Threads::Threads)
+target_link_libraries(test_mlx5 PRIVATE warpway_objects soft_ibverbs PkgConfig::CMOCKA Threads::Threads)
 add_dependencies(test_mlx5 soft_mlx5)
 if(WARPWAY_HAS_CUDA AND NOT WARPWAY_SANITIZE)
   file(GLOB device_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/warpway/*.*
@@ -48,3 +48,13 @@ function(add_soft_nic_test name)
 endfunction()
 add_soft_nic_test(mlx5-host test_mlx5 cpu)
 add_soft_nic_test(mlx5-gpu test_mlx5 cuda)
+
+set(selection --rounds 30 --only "@(transfer|word|order|collective|left)/*")
+foreach(network mlx5 verbs)
+  add_soft_nic_test(soft-${network}-host heap-suite cpu threads --network ${network} --node-size 2
+                    ${selection})
+  if(NOT WARPWAY_SANITIZE)
+    add_soft_nic_test(soft-${network}-gpu heap-suite cuda threads --network ${network} --pes 2
+                      --node-size 1 ${selection})
+  endif()
+endforeach()

@@ -1,10 +1,12 @@
 #include "job.h"
 
+#include "heap/pair.h"
+
 #include <stdio.h>
 #include <string.h>
 #include <warpway/warpway.h>
 
-member members[2];
+player players[2];
 
 static ww_context *context;
 static ww_meeting *meeting;
@@ -22,7 +24,7 @@ ww_context_options usual_options(void) {
 }
 
 static void *join(void *argument) {
-    member *self = argument;
+    player *self = argument;
     ww_heap_options options = WW_OPTIONS(ww_heap_options);
     options.pe = self->pe;
     options.meeting = meeting;
@@ -34,7 +36,7 @@ static void *join(void *argument) {
     return NULL;
 }
 
-static void fill(const member *self) {
+static void fill(const player *self) {
     static uint8_t bytes[sizeof self->memory->own];
     for (unsigned i = 0; i < sizeof bytes; i++) {
         bytes[i] = own_byte(self->pe, i);
@@ -49,32 +51,48 @@ ww_status try_job(ww_context_options options) {
         fail_msg("%s", ww_error_message());
     }
     for (int pe = 0; pe < 2; pe++) {
-        members[pe] = (member){.pe = pe};
-        assert_int_equal(pthread_create(&members[pe].thread, NULL, join, &members[pe]), 0);
+        players[pe] = (player){.pe = pe};
+        assert_int_equal(pthread_create(&players[pe].thread, NULL, join, &players[pe]), 0);
     }
     for (int pe = 0; pe < 2; pe++) {
-        pthread_join(members[pe].thread, NULL);
+        pthread_join(players[pe].thread, NULL);
     }
-    assert_int_equal(members[0].status, members[1].status);
-    for (int pe = 0; pe < 2 && members[pe].status == WW_OK; pe++) {
-        fill(&members[pe]);
+    assert_int_equal(players[0].status, players[1].status);
+    for (int pe = 0; pe < 2 && players[pe].status == WW_OK; pe++) {
+        fill(&players[pe]);
     }
-    return members[0].status;
+    return players[0].status;
 }
 
 void start_job(ww_context_options options) {
     if (try_job(options) != WW_OK) {
-        fail_msg("%s", members[0].message);
+        fail_msg("%s", players[0].message);
     }
     soft_nic_reset();
+}
+
+void start_pair(ww_context_options options) {
+    static ww_pair_end ends[2];
+    ww_status status = ww_context_create(&context, &options);
+    for (int pe = 0; pe < 2 && status == WW_OK; pe++) {
+        players[pe] = (player){.pe = pe};
+        status = ww_pair_create(&players[pe].heap, &ends[pe], context, pe, true);
+    }
+    for (int pe = 0; pe < 2 && status == WW_OK; pe++) {
+        status = ww_pair_connect(players[pe].heap, &ends[1 - pe]);
+        players[pe].memory = (arena *)ww_heap_pe(players[pe].heap).base;
+    }
+    if (status != WW_OK) {
+        fail_msg("%s", ww_error_message());
+    }
 }
 
 int end_job(void **unused) {
     (void)unused;
     soft_nic_reset();
     for (int pe = 0; pe < 2; pe++) {
-        ww_heap_destroy(members[pe].heap);
-        members[pe].heap = NULL;
+        ww_heap_destroy(players[pe].heap);
+        players[pe].heap = NULL;
     }
     ww_meeting_destroy(meeting);
     ww_context_destroy(context);
@@ -84,13 +102,13 @@ int end_job(void **unused) {
 }
 
 static void *run(void *argument) {
-    member *self = argument;
+    player *self = argument;
     self->status = chosen->run(self->heap, self->work);
     return NULL;
 }
 
 void start_load(int pe, load work) {
-    member *self = &members[pe];
+    player *self = &players[pe];
     self->work = work;
     self->work.peer = 1 - pe;
     self->work.memory = self->memory;
@@ -98,7 +116,7 @@ void start_load(int pe, load work) {
 }
 
 ww_status finish_load(int pe) {
-    member *self = &members[pe];
+    player *self = &players[pe];
     pthread_join(self->thread, NULL);
     bool failed = ww_heap_check(self->heap) != WW_OK;
     snprintf(self->message, sizeof self->message, "%s", failed ? ww_error_message() : "");
@@ -112,8 +130,8 @@ ww_status run_load(int pe, load work) {
 
 const arena *arena_of(int pe) {
     static arena copy;
-    ww_heap *heap = members[pe].heap;
-    if (ww_heap_get(heap, &copy, ww_heap_at(heap, members[pe].memory, pe), sizeof copy,
+    ww_heap *heap = players[pe].heap;
+    if (ww_heap_get(heap, &copy, ww_heap_at(heap, players[pe].memory, pe), sizeof copy,
                     WW_BLOCKING) != WW_OK) {
         fail_msg("%s", ww_error_message());
     }

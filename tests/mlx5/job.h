@@ -14,7 +14,7 @@
 
 extern const issuers *chosen;
 
-typedef struct member {
+typedef struct player {
     int pe;
     ww_heap *heap;
     arena *memory;
@@ -22,15 +22,17 @@ typedef struct member {
     pthread_t thread;
     ww_status status;
     char message[1024];
-} member;
+} player;
 
-extern member members[2];
+extern player players[2];
 
 ww_context_options usual_options(void);
 
 /* The same status comes to both PEs. If it is good, each `own` has been filled. */
 ww_status try_job(ww_context_options options);
 void start_job(ww_context_options options);
+/* The same two, joined with no bootstrap. */
+void start_pair(ww_context_options options);
 /* For cmocka. It fails if anything of the adapter's is left. */
 int end_job(void **unused);
 

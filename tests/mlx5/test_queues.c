@@ -18,14 +18,14 @@ static bool on_gpu(void) {
 static void assert_outcome(ww_status status, int pe, ww_status wanted, const char *words) {
     if (status != wanted) {
         fail_msg("PE %d got status %d, not %d (%d is a wrong value): %s", pe, status, wanted,
-                 WRONG_VALUE, members[pe].message);
+                 WRONG_VALUE, players[pe].message);
     }
-    assert_contains(members[pe].message, words);
+    assert_contains(players[pe].message, words);
 }
 
 static void assert_good(ww_status status, int pe) {
     assert_outcome(status, pe, WW_OK, "");
-    assert_string_equal(members[pe].message, "");
+    assert_string_equal(players[pe].message, "");
 }
 
 static void check_mixed(int pe, unsigned rounds) {
@@ -47,8 +47,8 @@ static void check_mixed(int pe, unsigned rounds) {
 }
 
 static void run_mixed(unsigned rounds, const char *ringer) {
-    assert_contains(ww_heap_network(members[0].heap), ringer);
-    print_message("%s\n", ww_heap_network(members[0].heap));
+    assert_contains(ww_heap_network(players[0].heap), ringer);
+    print_message("%s\n", ww_heap_network(players[0].heap));
     for (int pe = 0; pe < 2; pe++) {
         start_load(pe,
                    (load){.kind = MIXED, .rounds = rounds, .threads = chosen->many, .quiet = 1});
@@ -59,7 +59,7 @@ static void run_mixed(unsigned rounds, const char *ringer) {
         uint64_t bytes = 0;
         assert_good(statuses[pe], pe);
         check_mixed(pe, rounds);
-        assert_int_equal(ww_heap_count(&operations, &bytes, members[pe].heap, WW_HEAP_MLX5), WW_OK);
+        assert_int_equal(ww_heap_count(&operations, &bytes, players[pe].heap, WW_HEAP_MLX5), WW_OK);
         assert_true(operations >= (uint64_t)rounds * REQUESTS_PER_ROUND);
     }
     assert_int_equal(soft_nic_count().requests, 2 * rounds * REQUESTS_PER_ROUND);
@@ -103,6 +103,15 @@ static void check_stores(unsigned count) {
     }
 }
 
+/* As in bench write-bw, whose peer may be any program. */
+TEST(a_pair_needs_no_messages) {
+    start_pair(usual_options());
+    load stores = {.kind = STORES, .rounds = 2 * WINDOW, .threads = chosen->many, .quiet = true};
+    assert_good(run_load(0, stores), 0);
+    assert_int_equal(soft_nic_count().requests, 2 * WINDOW);
+    check_stores(2 * WINDOW);
+}
+
 static void await_depth(uint64_t depth) {
     for (double start = ww_now(); soft_nic_count().deepest < depth && ww_now() - start < 10;) {
         ww_pause(1);
@@ -141,7 +150,7 @@ TEST(an_error_completion_ends_every_fetch) {
     ww_status status =
         run_load(0, (load){.kind = FETCHES, .rounds = ROUNDS, .threads = chosen->many});
     assert_outcome(status, 0, WW_ERR_IO, "remote operation error");
-    assert_contains(members[0].message, "PE 1");
+    assert_contains(players[0].message, "PE 1");
 }
 
 /* The requests after the one that failed are flushed, which must not hide its syndrome. */
@@ -168,26 +177,43 @@ TEST(exceeded_retries_mean_a_dead_peer) {
     assert_outcome(status, 0, WW_ERR_PEER, "PE 1 died");
 }
 
-/* Either end may be the first to say so. */
 TEST(a_wrong_key_fails_the_heap) {
     start_job(usual_options());
     soft_nic_inject((soft_nic_faults){.wrong_key = true});
     ww_status status =
         run_load(0, (load){.kind = STORES, .rounds = 9, .threads = 1, .quiet = true});
     assert_outcome(status, 0, WW_ERR_IO, "PE 1");
+    assert_contains(players[0].message, "key");
+    assert_true(on_gpu() || players[1].memory->holders[0] == 0);
+}
+
+/* The start must fit in it too. */
+static uint64_t short_timeout_ms(void) {
+    return on_gpu() ? 2000 : 500;
+}
+
+static void start_impatient_job(soft_nic_faults faults) {
+    ww_context_options options = usual_options();
+    options.timeout_ms = short_timeout_ms();
+    start_job(options);
+    soft_nic_inject(faults);
 }
 
 static void time_out(load work) {
-    ww_context_options options = usual_options();
-    options.timeout_ms = on_gpu() ? 3000 : 700; /* the start must fit in it too */
-    start_job(options);
-    soft_nic_inject((soft_nic_faults){.silent = true});
+    start_impatient_job((soft_nic_faults){.silent = true});
     assert_outcome(run_load(0, work), 0, WW_ERR_TIMEOUT, "for PE 1 in vain");
 }
 
-TEST(silence_ends_fetches_and_full_queues_at_the_deadline) {
+/* Host threads that fetch are too few to fill the queue. */
+TEST(silence_ends_a_full_queue_at_the_deadline) {
     time_out(
         (load){.kind = on_gpu() ? FETCHES : STORES, .rounds = ROUNDS, .threads = chosen->many});
+}
+
+TEST(a_queue_that_moves_has_no_deadline) {
+    start_impatient_job((soft_nic_faults){.pace = (double)short_timeout_ms() * 1.5e-3 / 50});
+    assert_good(run_load(0, (load){.kind = STORES, .rounds = 50, .threads = 1, .quiet = true}), 0);
+    check_stores(50);
 }
 
 TEST(silence_ends_a_quiet_at_the_deadline) {
@@ -196,8 +222,8 @@ TEST(silence_ends_a_quiet_at_the_deadline) {
 
 static void start_job_and_leave(void) {
     start_job(usual_options());
-    ww_heap_destroy(members[1].heap);
-    members[1].heap = NULL;
+    ww_heap_destroy(players[1].heap);
+    players[1].heap = NULL;
 }
 
 TEST(puts_to_a_pe_that_has_left_count_as_done) {
@@ -222,7 +248,7 @@ TEST(another_adapter_is_refused) {
 TEST(a_heap_that_is_not_registered_is_refused) {
     soft_nic_inject((soft_nic_faults){.most_locked = usual_options().heap_size});
     assert_outcome(try_job(usual_options()), 0, WW_ERR_UNAVAILABLE, "memory registration");
-    assert_contains(members[0].message, "verbs can stage it");
+    assert_contains(players[0].message, "verbs can stage it");
 }
 
 TEST(signatures_are_refused) {
@@ -235,24 +261,25 @@ TEST(signatures_are_refused) {
 #define WITH_JOB(name) cmocka_unit_test_teardown(name, end_job)
 
 int run_queue_tests(void) {
-    const struct CMUnitTest tests[] = {
-        WITH_JOB(counters_and_rings_wrap_under_many_threads),
-        WITH_JOB(a_cpu_thread_rings_through_the_wrap),
-        WITH_JOB(a_cpu_thread_rings_where_the_gpu_cannot),
-        WITH_JOB(threads_spread_over_the_queue_pairs),
-        WITH_JOB(a_full_queue_holds_its_issuers_back),
-        WITH_JOB(every_fetch_gets_its_own_reply),
-        WITH_JOB(an_error_completion_ends_every_fetch),
-        WITH_JOB(an_error_that_nobody_awaits_comes_at_the_quiet),
-        WITH_JOB(an_error_that_nobody_awaits_comes_at_a_full_queue),
-        WITH_JOB(exceeded_retries_mean_a_dead_peer),
-        WITH_JOB(a_wrong_key_fails_the_heap),
-        WITH_JOB(silence_ends_fetches_and_full_queues_at_the_deadline),
-        WITH_JOB(silence_ends_a_quiet_at_the_deadline),
-        WITH_JOB(puts_to_a_pe_that_has_left_count_as_done),
-        WITH_JOB(a_get_from_a_pe_that_has_left_fails_at_the_quiet),
-        WITH_JOB(another_adapter_is_refused),
-        WITH_JOB(a_heap_that_is_not_registered_is_refused),
-        WITH_JOB(signatures_are_refused)};
+    const struct CMUnitTest tests[] = {WITH_JOB(counters_and_rings_wrap_under_many_threads),
+                                       WITH_JOB(a_cpu_thread_rings_through_the_wrap),
+                                       WITH_JOB(a_cpu_thread_rings_where_the_gpu_cannot),
+                                       WITH_JOB(threads_spread_over_the_queue_pairs),
+                                       WITH_JOB(a_full_queue_holds_its_issuers_back),
+                                       WITH_JOB(every_fetch_gets_its_own_reply),
+                                       WITH_JOB(an_error_completion_ends_every_fetch),
+                                       WITH_JOB(an_error_that_nobody_awaits_comes_at_the_quiet),
+                                       WITH_JOB(an_error_that_nobody_awaits_comes_at_a_full_queue),
+                                       WITH_JOB(exceeded_retries_mean_a_dead_peer),
+                                       WITH_JOB(a_wrong_key_fails_the_heap),
+                                       WITH_JOB(silence_ends_a_full_queue_at_the_deadline),
+                                       WITH_JOB(a_queue_that_moves_has_no_deadline),
+                                       WITH_JOB(a_pair_needs_no_messages),
+                                       WITH_JOB(silence_ends_a_quiet_at_the_deadline),
+                                       WITH_JOB(puts_to_a_pe_that_has_left_count_as_done),
+                                       WITH_JOB(a_get_from_a_pe_that_has_left_fails_at_the_quiet),
+                                       WITH_JOB(another_adapter_is_refused),
+                                       WITH_JOB(a_heap_that_is_not_registered_is_refused),
+                                       WITH_JOB(signatures_are_refused)};
     return cmocka_run_group_tests_name("queues", tests, NULL, NULL);
 }

@@ -124,23 +124,31 @@ typedef struct wwi_mlx5_job {
     uint64_t old;
     const uint64_t *counter; /* that is awaited */
     uint64_t target;
+    uint64_t progress; /* what the queue had completed at the last look */
     uint64_t doom;
     wwi_patience patience;
 } wwi_mlx5_job;
 
 WWI_FN wwi_mlx5_job wwi_mlx5_job_for(const ww_pe *pe, wwi_op op, int peer, uint8_t opcode,
                                      uint64_t offset, uint32_t size, uint64_t operand, bool wait) {
-    wwi_mlx5_job job = {pe, op,   size, peer, opcode, wait, offset, operand,
-                        0,  NULL, 0,    0,    NULL,   0,    0,      WWI_ZERO};
+    wwi_mlx5_job job = {pe,   op, size, peer, opcode, wait, offset, operand, 0,
+                        NULL, 0,  0,    NULL, 0,      0,    0,      WWI_ZERO};
     return job;
 }
 
-/* A fault ends a wait only after one more round of polls. */
+/* A fault ends a wait only after one more round of polls. The deadline starts over whenever the
+ * queue moves. */
 WWI_OUTLINED ww_status wwi_mlx5_look(wwi_mlx5_job *job) {
     uint64_t doom = job->doom;
     if (doom) {
         bool left = doom == wwi_fault_word(WWI_LEFT, job->op, job->pe->number, job->peer);
         return left && wwi_failure(job->pe) == WW_OK ? WW_PENDING : wwi_fail_with(job->pe, doom);
+    }
+    uint64_t completed = wwi_load(&job->queue->completed, 8);
+    if (completed != job->progress) {
+        job->progress = completed;
+        job->patience.waited -= job->patience.looked;
+        job->patience.looked = 0;
     }
     job->doom = wwi_idle(job->pe, &job->patience, job->op, job->peer);
     uint64_t syndrome = wwi_acquire(&job->queue->syndrome, 8);

@@ -8,6 +8,7 @@
 
 typedef struct soft_nic_faults {
     bool silent;          /* requests are neither carried out nor completed */
+    double pace;          /* seconds between two requests */
     bool wrong_key;       /* the target knows its memory by another key */
     uint8_t syndrome;     /* with this, queue pairs fail once ... */
     uint64_t after;       /* ... this many requests have been counted */

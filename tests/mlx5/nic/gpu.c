@@ -20,7 +20,8 @@
     X(cuMemcpyAsync)                                                                               \
     X(cuPointerGetAttribute)                                                                       \
     X(cuStreamCreateWithPriority)                                                                  \
-    X(cuStreamSynchronize)
+    X(cuStreamSynchronize)                                                                         \
+    X(cuThreadExchangeStreamCaptureMode)
 
 static struct {
     FUNCTIONS(WW_SYMBOL_FIELD)
@@ -86,6 +87,8 @@ bool soft_nic_is_on_gpu(const void *memory) {
 
 void soft_nic_gpu_copy(void *to, bool to_gpu, const void *from, bool from_gpu, size_t size) {
     MUST(cuCtxSetCurrent(context));
+    /* Or the wait below would spoil a graph that another thread is capturing. */
+    MUST(cuThreadExchangeStreamCaptureMode(&(CUstreamCaptureMode){CU_STREAM_CAPTURE_MODE_RELAXED}));
     for (size_t done = 0; done < size; done += BOUNCE_SIZE) {
         size_t piece = size - done < BOUNCE_SIZE ? size - done : BOUNCE_SIZE;
         if (from_gpu) {

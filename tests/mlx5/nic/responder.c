@@ -195,7 +195,10 @@ static void *respond(void *unused) {
         busy = serve_all() ? ww_now() : busy;
         if (ww_now() - busy < 200e-6) {
             unlock();
-            sched_yield();
+            int yields = 0;
+            do {
+                sched_yield();
+            } while (++yields < 32 && __atomic_load_n(&soft_nic.waiting, __ATOMIC_RELAXED));
             lock();
         } else {
             struct timespec soon;

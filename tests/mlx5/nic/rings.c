@@ -1,6 +1,8 @@
 /* The adapter's side of the rings that libmlx5 lays open. */
 #include "nic.h"
 
+#include "base/clock.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -153,9 +155,11 @@ static void write_completion(const queue_pair *pair, const work *request, uint8_
 
 bool soft_nic_serve_ring(queue_pair *pair) {
     const soft_nic_faults *faults = &soft_nic.faults;
-    if (faults->silent) {
+    static double last;
+    if (faults->silent || (faults->pace > 0 && ww_now() - last < faults->pace)) {
         return false;
     }
+    last = faults->pace > 0 ? ww_now() : 0;
     work request;
     enum ibv_wc_status status = IBV_WC_SUCCESS;
     parse(&request, pair);
