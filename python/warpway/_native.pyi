@@ -102,7 +102,7 @@ def create_heap(
     size: int,
     timeout_ms: int,
     tma: str | None,
-    network: tuple[str | None, int, str | None, str | None, int, int],
+    network: tuple[str | None, int, int, str | None, str | None, int, int],
     pe: int,
     pe_count: int,
     all_gather: Callable[[bytes], bytes] | None,
