@@ -21,7 +21,7 @@ foreach(name ibverbs mlx5)
                         C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${nic_folder})
 endforeach()
 
-add_executable(test_mlx5 main.c test_format.c test_queues.c job.c on_host.c)
+add_executable(test_mlx5 main.c test_format.c test_queues.c test_write_link.c job.c on_host.c)
 target_include_directories(test_mlx5 PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_mlx5 PRIVATE warpway_objects soft_ibverbs PkgConfig::CMOCKA Threads::Threads)
 add_dependencies(test_mlx5 soft_mlx5)

@@ -53,5 +53,6 @@ const arena *arena_of(int pe);
 
 int run_format_tests(void);
 int run_queue_tests(void);
+int run_write_link_tests(void);
 
 #endif

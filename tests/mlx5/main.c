@@ -21,5 +21,6 @@ int main(int argc, char **argv) {
         cmocka_set_test_filter(argv[2]);
     }
     int failures = run_format_tests();
+    failures += run_write_link_tests();
     return failures + run_queue_tests() != 0;
 }
