@@ -156,15 +156,23 @@ static ww_verdict judge_absence(bool asked_for, bool has_hardware) {
 }
 
 static void note_ready(ww_doctor *doctor, const char *path, const port *chosen, bool registers) {
-    const char *heaps = registers ? "" : "; " STAGED;
+    ww_verdict verdict = WW_VERDICT_WARNING;
+    const char *heaps = "";
+    const char *remedy = "";
     if (doctor->gpu_count == 0) {
+        verdict = WW_VERDICT_OK;
         heaps = ", for host heaps";
+    } else if (!registers) {
+        heaps = "; " STAGED;
+        remedy = "enable dma-buf or nvidia_peermem";
+    } else if (!doctor->gpus[ww_doctor_judged(doctor)].orders_rdma) {
+        heaps = "; " STAGED ", since the GPU does not order RDMA writes for its running kernels";
+        remedy = "use a newer GPU";
+    } else {
+        verdict = WW_VERDICT_OK;
     }
-    bool staged = doctor->gpu_count > 0 && !registers;
-    ww_doctor_note(doctor, path, staged ? WW_VERDICT_WARNING : WW_VERDICT_OK,
-                   staged ? "enable dma-buf or nvidia_peermem" : "",
-                   "has what it needs on %s:%d with GID %d%s", chosen->nic.name, chosen->nic.port,
-                   chosen->gid.index, heaps);
+    ww_doctor_note(doctor, path, verdict, remedy, "has what it needs on %s:%d with GID %d%s",
+                   chosen->nic.name, chosen->nic.port, chosen->gid.index, heaps);
 }
 
 static void check_mlx5(ww_doctor *doctor, const port *chosen, bool asked_for, bool registers) {

@@ -105,7 +105,8 @@ static void check_pair(ww_doctor *doctor, int gpu, const char *named) {
                        "use a GPU and a NIC of the same NUMA node, best behind one PCIe switch",
                        "%s, so RDMA crosses the link between processors", found);
     } else if (distance != WW_DISTANCE_SWITCH) {
-        ww_doctor_note(doctor, "nic distance", WW_VERDICT_INFO,
+        ww_doctor_note(doctor, "nic distance",
+                       distance == WW_DISTANCE_NUMA_NODE ? WW_VERDICT_WARNING : WW_VERDICT_INFO,
                        "for the full rate, put both behind one PCIe switch",
                        "%s, so RDMA passes through the processor", found);
     } else {

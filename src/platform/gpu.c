@@ -79,6 +79,8 @@ static void read_attributes(ww_gpu_info *info, CUdevice device) {
     info->peer_pages =
         attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
     info->dma_buf = attribute(device, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED);
+    info->orders_rdma = attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
+                        CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
     info->mps = attribute(device, CU_DEVICE_ATTRIBUTE_MPS_ENABLED);
 }
 

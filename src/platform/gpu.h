@@ -21,6 +21,7 @@ typedef struct ww_gpu_info {
     bool multicast;
     bool peer_pages;  /* other drivers, such as nvidia_peermem, can pin its virtual memory */
     bool dma_buf;     /* its memory can be exported as a dma-buf */
+    bool orders_rdma; /* its running kernels see RDMA writes in order */
     bool mps;         /* serves this process */
     int cuda_version; /* the driver's: 13000 for 13.0 */
     /* Why the kernels are not loaded; empty if they are. */

@@ -196,6 +196,7 @@ static void prepare(int chosen) {
     doctor->memlock = UINT64_MAX;
     for (int gpu = 0; gpu < doctor->gpu_count; gpu++) {
         doctor->gpus[gpu].peer_pages = doctor->gpus[gpu].dma_buf = true;
+        doctor->gpus[gpu].orders_rdma = true;
     }
 }
 
@@ -266,7 +267,10 @@ static void pairs_of_gpu_and_nic_are_judged(void **state) {
     set_port("mlx5_0", 1, "state", "1: DOWN");
     set_port("mlx5_2", 1, "state", "1: DOWN");
     examine();
-    assert_says("nic distance", INFO, "passes through the processor");
+    assert_says("nic distance", WARNING, "same NUMA node, so RDMA passes through the processor");
+    add_nic("mlx5_3", "pci0000:10/0000:10:02.0/0000:19:00.0", "InfiniBand");
+    examine_with(*settings.nic = '\0');
+    assert_says("nic distance", INFO, "cuda:0 to mlx5_3:1: same root complex");
 }
 
 static void registration_is_judged(void **state) {
@@ -289,6 +293,8 @@ static void registration_is_judged(void **state) {
     examine();
     assert_says("peermem", OK, "is loaded");
     assert_says("verbs", OK, "mlx5_0:1");
+    examine_with(doctor->gpus[0].orders_rdma = false);
+    assert_says("verbs", WARNING, "does not order RDMA writes");
     examine_with(doctor->gpus[0].peer_pages = false);
     assert_says("peermem", WARNING, "does not offer GPUDirect RDMA");
 
