@@ -3,10 +3,12 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -106,13 +108,14 @@ int rig_set_up(void **state) {
 /* Those that refer to a file of the test, or to an io_uring. */
 static int count_our_descriptors(void) {
     int count = 0;
-    for (int descriptor = 0; descriptor < 1024; descriptor++) {
-        char link[32];
+    glob_t links = {0};
+    assert_int_equal(glob("/proc/self/fd/*", GLOB_NOSORT, NULL, &links), 0);
+    for (size_t i = 0; i < links.gl_pathc; i++) {
         char target[PATH_MAX] = {0};
-        snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
-        count += readlink(link, target, sizeof target - 1) > 0 &&
+        count += readlink(links.gl_pathv[i], target, sizeof target - 1) > 0 &&
                  (strstr(target, "/warpway-test-") || strstr(target, "io_uring"));
     }
+    globfree(&links);
     return count;
 }
 
@@ -141,7 +144,10 @@ bool has_note(const rig *self, ww_path path, bool used, const char *words) {
     return false;
 }
 
-static uint64_t pattern_word(uint64_t index) {
+/* Gigabytes pass through these, and the sanitizers would spend most of a test here. */
+#define UNCHECKED __attribute__((no_sanitize("address", "undefined")))
+
+UNCHECKED static uint64_t pattern_word(uint64_t index) {
     uint64_t mixed = (index + 1) * UINT64_C(0x9E3779B97F4A7C15);
     return mixed ^ (mixed >> 31);
 }
@@ -150,16 +156,17 @@ unsigned char pattern_at(uint64_t offset) {
     return (unsigned char)(pattern_word(offset / 8) >> (8 * (offset % 8)));
 }
 
-void make_pattern(unsigned char *bytes, uint64_t offset, uint64_t size) {
-    for (uint64_t i = 0; i < size;) {
-        if ((offset + i) % 8 == 0 && size - i >= 8) {
-            uint64_t word = pattern_word((offset + i) / 8);
-            memcpy(bytes + i, &word, 8);
-            i += 8;
-        } else {
-            bytes[i] = pattern_at(offset + i);
-            i++;
-        }
+UNCHECKED void make_pattern(unsigned char *bytes, uint64_t offset, uint64_t size) {
+    uint64_t i = 0;
+    for (; i < size && (offset + i) % 8 != 0; i++) {
+        bytes[i] = pattern_at(offset + i);
+    }
+    for (uint64_t index = (offset + i) / 8; size - i >= 8; i += 8) {
+        uint64_t word = pattern_word(index++);
+        memcpy(bytes + i, &word, 8);
+    }
+    for (; i < size; i++) {
+        bytes[i] = pattern_at(offset + i);
     }
 }
 
@@ -204,6 +211,11 @@ void evict(const char *path, uint64_t offset, uint64_t size) {
 buffer buffer_new(const rig *self, bool on_device, uint64_t size) {
     buffer made = {self->context, on_device && on_gpu, NULL, malloc(size), size};
     made.start = made.copy;
+    /* Faulting in small pages takes longer than the transfers do. */
+    uint64_t before_page = -(uintptr_t)made.copy % (uint64_t)getpagesize();
+    if (size >= 2 * MIB) {
+        madvise(made.copy + before_page, size - before_page, MADV_HUGEPAGE);
+    }
     if (made.on_device) {
         assert_ok(ww_memory_alloc((void **)&made.start, self->context, size));
     }

@@ -265,6 +265,7 @@ CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
     *dptr = (CUdeviceptr)mmap(NULL, bytesize, PROT_NONE, flags, -1, 0);
     char *alias = mmap(NULL, bytesize, PROT_READ | PROT_WRITE, flags, -1, 0);
+    madvise(alias, bytesize, MADV_HUGEPAGE); /* small pages are slow to fault in */
     return leave(add_region((region){.start = *dptr, .size = bytesize, .alias = alias}));
 }
 
