@@ -7,9 +7,13 @@ KIT_PYTHON ?= 3.12
 
 CONFIGURE = cmake -S . --log-level=NOTICE -DWARPWAY_CUFILE_PREFIX=$(CURDIR)/$(BUILD)/cufile $(CMAKE_FLAGS)
 COMPILE = MAKEFLAGS=--no-print-directory cmake --build
-PYTEST = PYTHONPATH=$(CURDIR)/$(BUILD)/python $(VENV)/bin/pytest
+CTEST = ctest -j 2 --timeout 600 --output-on-failure --test-dir
+# Without bytecode, each of the many processes that import PyTorch would compile it anew.
+PYTEST = PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(CURDIR)/$(BUILD)/bytecode \
+	PYTHONPATH=$(CURDIR)/$(BUILD)/python $(VENV)/bin/pytest
 
 .PHONY: bench bench-heap bench-proxy bench-site bench-storage
+.PHONY: sanitized-build threads-build test-heap test-packaging
 .PHONY: all deps demo test test-build test-sanitized test-threads lint check-cft wheel gpu-kit clean
 
 all: deps
@@ -39,22 +43,34 @@ test-build: $(VENV)/build-requirements.installed deps
 
 test: test-build $(VENV)/test-requirements.installed
 	@tools/install-packages $(BUILD) openmpi-bin
-	ctest --test-dir $(BUILD) -j 2 --timeout 600 --output-on-failure
+	$(CTEST) $(BUILD) $(CTEST_FLAGS)
 	$(PYTEST) $(PYTEST_FLAGS)
 
-test-sanitized: test-build $(VENV)/test-requirements.installed
+# Parts of `test` and `test-sanitized`, which .ci/run takes at other times than the rest.
+test-heap: test-build sanitized-build
+	$(CTEST) $(BUILD) -R '^heap-'
+	$(CTEST) $(BUILD)/sanitized -R '^heap-'
+
+test-packaging: test-build $(VENV)/test-requirements.installed
+	$(PYTEST) -m packaging
+
+sanitized-build: test-build
 	$(CONFIGURE) -B $(BUILD)/sanitized -DWARPWAY_TESTS=ON -DWARPWAY_SANITIZE=address,undefined \
-		-DWARPWAY_CUDA_ARCH=sm_90
+		-DWARPWAY_FATBINS=$(CURDIR)/$(BUILD)
 	$(COMPILE) $(BUILD)/sanitized -j $(JOBS)
-	ctest --test-dir $(BUILD)/sanitized -j 2 --timeout 600 --output-on-failure
+
+test-sanitized: sanitized-build $(VENV)/test-requirements.installed
+	$(CTEST) $(BUILD)/sanitized $(CTEST_FLAGS)
 	WARPWAY_COMMAND=$(CURDIR)/$(BUILD)/sanitized/warpway $(PYTEST) -m "not gpu" \
 		tests/python/test_bad_input.py tests/python/test_command.py
 
 # ThreadSanitizer, on the heap suite alone. gcc warns that it does not model fences.
-test-threads: deps
+threads-build: deps
 	$(CONFIGURE) -B $(BUILD)/threads -DWARPWAY_TESTS=ON -DWARPWAY_CUDA=OFF -DWARPWAY_SANITIZE=thread \
 		-DCMAKE_C_FLAGS=-Wno-tsan
 	$(COMPILE) $(BUILD)/threads -j $(JOBS) --target heap-suite
+
+test-threads: threads-build
 	$(BUILD)/threads/tests/heap/heap-suite cpu threads --rounds 2000
 
 lint: test-build $(VENV)/test-requirements.installed $(VENV)/lint-requirements.installed
@@ -68,11 +84,12 @@ $(BUILD)/cft-cuda: tools/cft-requirements.txt | $(VENV)/lint-requirements.instal
 check-cft: $(BUILD)/cft-cuda
 	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" tools/check-cft $(BUILD)/cft $(CURDIR)/$</nvidia/cu13
 
-# The wheel carries liburing, YAJL and ISA-L.
+# The wheel carries liburing, YAJL and ISA-L. FATBINS may name a build whose kernels it takes.
 wheel: $(VENV)/build-requirements.installed
 	rm -rf $(BUILD)/wheel
 	$(VENV)/bin/pip wheel --quiet --no-deps --no-build-isolation -w $(BUILD)/wheel/bare \
-		--config-settings=build-dir=$(BUILD)/wheel-objects .
+		--config-settings=build-dir=$(BUILD)/wheel-objects \
+		--config-settings=cmake.define.WARPWAY_FATBINS=$(FATBINS) .
 	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" auditwheel repair -w $(BUILD)/wheel $(BUILD)/wheel/bare/*.whl
 	rm -r $(BUILD)/wheel/bare
 

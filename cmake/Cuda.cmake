@@ -2,6 +2,7 @@
 # only headers and nvcc are needed. Sets WARPWAY_HAS_CUDA and WARPWAY_HAS_CUFILE.
 
 set(WARPWAY_CUDA_ARCH all-major CACHE STRING "The value of nvcc's -arch")
+set(WARPWAY_FATBINS "" CACHE PATH "A finished build of the same sources, whose kernels to take")
 set(WARPWAY_HAS_CUDA OFF)
 set(WARPWAY_HAS_CUFILE OFF)
 if(WARPWAY_CFT)
@@ -11,6 +12,10 @@ endif()
 # Compiles a file of src/kernels into the array ww_NAME_fatbin. It depends on that folder, and on
 # whatever further patterns name.
 function(embed_kernels name source)
+  if(WARPWAY_FATBINS)
+    target_sources(warpway_objects PRIVATE ${WARPWAY_FATBINS}/${name}.fatbin.c)
+    return()
+  endif()
   set(fatbin ${PROJECT_BINARY_DIR}/${name}.fatbin)
   file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/* ${ARGN})
   add_custom_command(

@@ -11,7 +11,11 @@ from files import crc32c, write
 
 pytestmark = pytest.mark.packaging
 ROOT = Path(__file__).parents[2]
-CLEAN = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+CLEAN = {
+    name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "MAKEFLAGS")
+}
+# The wheel and the main build show that optimised code and every architecture compile.
+QUICK_BUILD = {"SKBUILD_CMAKE_BUILD_TYPE": "None", "CMAKE_ARGS": "-DWARPWAY_CUDA_ARCH=sm_75"}
 
 
 def run(*command, cwd, **variables):
@@ -49,14 +53,14 @@ def test_cmake_install_serves_pkg_config_and_cmake(folder, digest):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_pip_install(folder, digest, source):
     if source == "wheel":
-        run("make", "wheel", cwd=ROOT)
+        run("make", "wheel", f"FATBINS={ROOT / 'build'}", cwd=ROOT)
         (requirement,) = (ROOT / "build/wheel").glob("warpway-*-cp310-abi3-manylinux*.whl")
     elif (ROOT / ".git").exists():
         requirement = f"git+file://{ROOT}"
     else:
         pytest.skip("not a git checkout")
     run(sys.executable, "-m", "venv", "env", cwd=folder)
-    run("env/bin/pip", "install", requirement, cwd=folder)
+    run("env/bin/pip", "install", "--no-compile", requirement, cwd=folder, **QUICK_BUILD)
     assert digest in run("env/bin/warpway", "load", "m.safetensors", "--digest", cwd=folder)
     script = (
         "import warpway; x = warpway.load('.', framework='numpy')['x']; print(x.dtype, x.shape)"
@@ -65,7 +69,7 @@ def test_pip_install(folder, digest, source):
 
 
 def test_a_build_without_nvcc_says_so_and_loads(folder, digest):
-    options = ["-DWARPWAY_CUDA=OFF", "-DWARPWAY_WERROR=ON"]
+    options = ["-DWARPWAY_CUDA=OFF", "-DWARPWAY_WERROR=ON", "-DCMAKE_BUILD_TYPE=None"]
     assert "host memory only" in run("cmake", "-S", ROOT, "-B", "build", *options, cwd=folder)
     run("cmake", "--build", "build", "--target", "warpway_cli", "--parallel", "2", cwd=folder)
     loaded = json.loads(run("build/warpway", "load", ".", "--digest", "--json", cwd=folder))
