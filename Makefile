@@ -8,6 +8,7 @@ KIT_PYTHON ?= 3.12
 CONFIGURE = cmake -S . --log-level=NOTICE -DWARPWAY_CUFILE_PREFIX=$(CURDIR)/$(BUILD)/cufile $(CMAKE_FLAGS)
 COMPILE = MAKEFLAGS=--no-print-directory cmake --build
 CTEST = ctest -j 2 --timeout 600 --output-on-failure --test-dir
+HEAP_TESTS := '^(heap|mlx5|soft)-'
 # Without bytecode, each of the many processes that import PyTorch would compile it anew.
 PYTEST = PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(CURDIR)/$(BUILD)/bytecode \
 	PYTHONPATH=$(CURDIR)/$(BUILD)/python $(VENV)/bin/pytest
@@ -48,8 +49,8 @@ test: test-build $(VENV)/test-requirements.installed
 
 # Parts of `test` and `test-sanitized`, which .ci/run takes at other times than the rest.
 test-heap: test-build sanitized-build
-	$(CTEST) $(BUILD) -R '^heap-'
-	$(CTEST) $(BUILD)/sanitized -R '^heap-'
+	$(CTEST) $(BUILD) -R $(HEAP_TESTS)
+	$(CTEST) $(BUILD)/sanitized -R $(HEAP_TESTS)
 
 test-packaging: test-build $(VENV)/test-requirements.installed
 	$(PYTEST) -m packaging
