@@ -79,8 +79,8 @@ static void add_tiles(void) {
 /* The host's calls spread over the lanes, which puts their limit at 256 or 512 KiB. */
 static void add_large(void) {
     bool full = is_full_size() && me.role != WARP;
-    uint64_t unit = full ? 32 * KIB * 4 / (me.count > 4 ? me.count : 4) : KIB;
-    unit /= full && is_hasty() ? 8 : 1;
+    uint64_t unit = full ? 32 * 4 / (me.count > 4 ? me.count : 4) * KIB : KIB;
+    unit = full && is_hasty() ? 4 * KIB : unit;
     add_collective((collective){ALL_REDUCE, 7 * unit + 4, WW_DTYPE_F32});
     add_collective((collective){ALL_REDUCE, 17 * unit + 6, WW_DTYPE_BF16, .in_place = true});
     add_collective((collective){ALL_REDUCE, 17 * unit, WW_DTYPE_I64, WW_MAX, 8, 0});
