@@ -85,6 +85,10 @@ WWI_OUTLINED bool wwi_poll_retired(wwi_ring *ring, uint64_t end, uint32_t slots)
 /* Until all below `end` has retired, or with `slots`, until it has room. */
 WWI_FN ww_status wwi_await_retired(const ww_pe *pe, wwi_ring *ring, uint64_t end, uint32_t slots,
                                    wwi_op op) {
+    /* A failed heap's rings stay full, and a kernel that goes on would wait at every put. */
+    if (slots && wwi_load(&wwi_state_of(pe)->failed, 8)) {
+        return wwi_failure(pe);
+    }
     wwi_vigil vigil = wwi_vigil_for(pe, ring, end, op);
     while (!wwi_poll_retired(vigil.ring, vigil.ticket, slots)) {
         WWI_TRY(wwi_watch(&vigil));
