@@ -20,6 +20,7 @@ typedef enum file_kind {
     STRIPES
 } file_kind;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that tables give them */
 typedef struct transfer {
     verb verb;
     uint64_t row_size;
