@@ -4,6 +4,7 @@
 #include "base/clock.h"
 
 #include <infiniband/mlx5dv.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <warpway/detail/mlx5_state.h>
@@ -133,11 +134,45 @@ TEST(a_full_queue_holds_its_issuers_back) {
     check_stores(5 * WINDOW);
 }
 
-/* A thread that is slow to read its reply finds the window gone round meanwhile. */
 TEST(every_fetch_gets_its_own_reply) {
     start_job(usual_options());
     assert_good(run_load(0, (load){.kind = FETCHES, .rounds = ROUNDS, .threads = chosen->many}), 0);
     assert_int_equal(soft_nic_count().requests, ROUNDS);
+}
+
+static void doze(int number) {
+    (void)number;
+    nanosleep(&(struct timespec){.tv_nsec = 300000000}, NULL);
+}
+
+static void *fetch_tickets(void *value) {
+    ww_heap *heap = players[0].heap;
+    ww_address word = ww_heap_at(heap, &players[0].memory->tickets, 1);
+    return ww_heap_get_value(value, heap, word, 8, WW_BLOCKING) == WW_OK ? value : NULL;
+}
+
+/* A signal holds one thread up while another's fetches go round the window. */
+TEST(a_reply_stays_until_it_is_read) {
+    if (on_gpu()) {
+        skip();
+    }
+    start_job(usual_options());
+    soft_nic_inject((soft_nic_faults){.silent = true});
+    signal(SIGUSR1, doze);
+    pthread_t slow;
+    uint64_t value = 1;
+    assert_int_equal(pthread_create(&slow, NULL, fetch_tickets, &value), 0);
+    await_depth(1);
+    nanosleep(&(struct timespec){.tv_nsec = 10000000}, NULL);
+    pthread_kill(slow, SIGUSR1);
+    nanosleep(&(struct timespec){.tv_nsec = 10000000}, NULL);
+    soft_nic_inject((soft_nic_faults){0});
+    ww_status status = run_load(0, (load){.kind = FETCHES, .rounds = WINDOW + 8, .threads = 32});
+    void *fetched = NULL;
+    pthread_join(slow, &fetched);
+    assert_good(status, 0);
+    assert_non_null(fetched);
+    assert_int_equal(value, 0);
 }
 
 static void start_failing_job(uint8_t syndrome, uint64_t after) {
@@ -267,6 +302,7 @@ int run_queue_tests(void) {
                                        WITH_JOB(threads_spread_over_the_queue_pairs),
                                        WITH_JOB(a_full_queue_holds_its_issuers_back),
                                        WITH_JOB(every_fetch_gets_its_own_reply),
+                                       WITH_JOB(a_reply_stays_until_it_is_read),
                                        WITH_JOB(an_error_completion_ends_every_fetch),
                                        WITH_JOB(an_error_that_nobody_awaits_comes_at_the_quiet),
                                        WITH_JOB(an_error_that_nobody_awaits_comes_at_a_full_queue),
