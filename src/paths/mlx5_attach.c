@@ -37,9 +37,10 @@ static ww_status show(void **view, ww_mlx5 *self, void *memory, uint64_t size, b
         size = ww_round_up(lead + size, page);
         WW_TRY(registers ? ww_gpu_rdma_map_registers(&pages.view, gpu, pages.host, size)
                          : ww_gpu_pin(&pages.view, gpu, pages.host, size, false));
-        if (WW_APPEND(self->mapped, pages) != WW_OK) {
+        ww_status status = WW_APPEND(self->mapped, pages);
+        if (status != WW_OK) {
             ww_gpu_unpin(gpu, pages.host);
-            return WW_ERR_NO_MEMORY;
+            return status;
         }
     }
     *view = pages.view + lead;

@@ -20,6 +20,7 @@ typedef struct arena {
     uint8_t got[ROUNDS * PIECE];
 } arena;
 
+// NOLINTNEXTLINE(performance-enum-size): C includes this too
 typedef enum load_kind {
     MIXED,  /* every kind of request */
     STORES, /* to `holders`, each its own number plus 1 */
@@ -27,7 +28,7 @@ typedef enum load_kind {
     GETS /* that nobody waits for */
 } load_kind;
 
-#define WRONG_VALUE ((ww_status)1000)
+#define WRONG_VALUE WW_ERR_CHECKSUM /* which no operation of a heap returns */
 
 typedef struct load {
     load_kind kind;

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 
 #include <infiniband/mlx5dv.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -142,7 +143,7 @@ TEST(every_fetch_gets_its_own_reply) {
 
 static void doze(int number) {
     (void)number;
-    nanosleep(&(struct timespec){.tv_nsec = 300000000}, NULL);
+    poll(NULL, 0, 300);
 }
 
 static void *fetch_tickets(void *value) {

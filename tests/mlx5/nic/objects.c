@@ -16,7 +16,7 @@
 
 adapter soft_nic = {.lock = PTHREAD_MUTEX_INITIALIZER, .posted = PTHREAD_COND_INITIALIZER};
 
-static struct ibv_device the_device = {.name = "mlx5_0"};
+static struct ibv_device the_device = {.node_type = IBV_NODE_CA, .name = "mlx5_0"};
 
 void soft_nic_abort(const char *format, ...) {
     va_list arguments;
