@@ -104,7 +104,7 @@ ww_status ww_verbs_transfer(ww_wire *wire, const ww_rdma *rdma, void *cookie) {
     ww_verbs *self = (ww_verbs *)wire;
     WW_TRY(check_peer(self, rdma->peer));
     ww_verbs_link *link = &self->links[rdma->peer];
-    if (!link->peer.registered) {
+    if (!link->peer.registered && (rdma->size || is_atomic(rdma))) {
         return ww_fail(WW_ERR_UNAVAILABLE, "RDMA does not reach the heap of peer %d", rdma->peer);
     }
     if (is_atomic(rdma) && !link->peer.atomics) {

@@ -110,7 +110,8 @@ typedef struct ww_wire_table {
      * payload is host memory, and stays until `finished`; with a NULL cookie there is none. */
     ww_status (*send)(ww_wire *wire, int peer, const void *header, const char *payload,
                       uint64_t size, void *cookie);
-    /* NULL where there is no RDMA. Transfers may overtake each other and messages. */
+    /* NULL where there is no RDMA. Transfers may overtake each other and messages. One of no
+     * bytes needs no registered heap. */
     ww_status (*transfer)(ww_wire *wire, const ww_rdma *rdma, void *cookie);
     /* Returns whether anything happened. */
     bool (*progress)(ww_wire *wire);

@@ -9,6 +9,15 @@ static bool is_listening(const ww_station *station, int peer) {
            !ww_health_has_left(station->site.health, peer);
 }
 
+/* An adapter acknowledges a heartbeat that its process never answers. Should that process then die,
+ * only more traffic tells; a write of no bytes takes none of its buffers. */
+static void probe(ww_station *station, int peer) {
+    const ww_wire_table *table = station->wire->table;
+    if (table->transfer) {
+        table->transfer(station->wire, &(ww_rdma){.kind = WW_RDMA_WRITE, .peer = peer}, NULL);
+    }
+}
+
 /* Heartbeats do not pile up for a stopped peer. */
 static void tell_all(ww_station *station, bool is_news, bool leaving) {
     ww_message notice = {
@@ -19,6 +28,8 @@ static void tell_all(ww_station *station, bool is_news, bool leaving) {
             notice.secret = contact->secret;
             contact->owes_note = true;
             ww_station_send(station, peer, notice, NULL, 0, NULL);
+        } else if (is_listening(station, peer)) {
+            probe(station, peer);
         }
     }
 }

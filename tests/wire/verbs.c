@@ -111,7 +111,8 @@ static void assert_has_only_messages(end *self) {
     assert_false(self->wire->card.registered);
     assert_ok(connect_ends(self, self));
     assert_int_equal(end_transfer(self, (ww_rdma){.size = 8}, &done), WW_ERR_UNAVAILABLE);
-    assert_ok(end_send(self, 0, (note){0}, NULL, &done));
+    assert_ok(end_transfer(self, (ww_rdma){.size = 0}, &done));
+    assert_ok(end_send(self, 0, (note){0}, NULL, NULL));
     assert_true(settle(self, 1));
     assert_string_equal(self->reason, "");
     assert_true(drive(self, 1, &self->arrived, 1));
