@@ -14,7 +14,7 @@ PYTEST = PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(CURDIR)/$(BUILD)/bytecod
 	PYTHONPATH=$(CURDIR)/$(BUILD)/python $(VENV)/bin/pytest
 
 .PHONY: bench bench-heap bench-proxy bench-site bench-storage
-.PHONY: sanitized-build threads-build test-heap test-packaging
+.PHONY: sanitized-build threads-build test-heap test-packaging test-rdma
 .PHONY: all deps demo test test-build test-sanitized test-threads lint check-cft wheel gpu-kit clean
 
 all: deps
@@ -73,6 +73,10 @@ threads-build: deps
 
 test-threads: threads-build
 	$(BUILD)/threads/tests/heap/heap-suite cpu threads --rounds 2000
+
+# One boot of an emulated machine that has Soft-RoCE.
+test-rdma: test-build
+	GUEST_CACHE=$${GUEST_CACHE:-$(BUILD)/guest} tests/with-soft-roce tests/on-rdma $(BUILD)
 
 lint: test-build $(VENV)/test-requirements.installed $(VENV)/lint-requirements.installed
 	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" tools/lint $(BUILD)
