@@ -99,6 +99,11 @@ void ww_holdings_release(ww_holdings *held) {
 ww_status ww_endpoint_close(ww_context *context, ww_endpoint endpoint) {
     ww_store *store = NULL;
     WW_TRY(look_up(&store, context, endpoint, true));
+    /* The last release may call CUDA, which a thread that serves kernels must not. Those let go as
+     * soon as they are between requests. */
+    for (ww_wait wait = {0}; store->lent && store->references > 1 && ww_waited(&wait) < 0.2;) {
+        ww_pause(wait.seconds);
+    }
     ww_store_release(store);
     return WW_OK;
 }

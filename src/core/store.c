@@ -72,7 +72,8 @@ ww_status ww_store_open(ww_store **store, const char *const *paths, size_t count
     if (!opened) {
         return ww_fail_memory();
     }
-    *opened = (ww_store){1, count > 1 ? stripe_size : 0, count};
+    *opened =
+        (ww_store){.references = 1, .stripe_size = count > 1 ? stripe_size : 0, .count = count};
     ww_status status = open_files(opened, paths, access);
     if (status != WW_OK) {
         for (size_t i = 0; i < count && opened->files[i]; i++) {

@@ -23,6 +23,7 @@ typedef struct ww_store {
     atomic_uint references;
     uint64_t stripe_size; /* 0 for one plain file */
     size_t count;
+    atomic_bool lent; /* to the threads that serve kernels */
     ww_file *files[];
 } ww_store;
 

@@ -161,6 +161,12 @@ ww_status ww_heap_failure(ww_heap *heap) {
     case WWI_NETWORK_ERROR:
         return ww_fail(status, "the connection from PE %d to PE %d failed%s", witness, peer,
                        network_cause(heap, witness).text);
+    case WWI_STUCK:
+        return ww_fail(
+            status,
+            "PE %d's work did not finish in %g s (twice WARPWAY_TIMEOUT_MS); is a kernel "
+            "holding its whole GPU?",
+            witness, 2 * ww_heap_timeout(heap));
     case WWI_PROXY_STALLED:
         return ww_fail(status,
                        "%s: PE %d waited %g s (WARPWAY_TIMEOUT_MS) for its proxy in vain; is the "

@@ -45,15 +45,38 @@ ww_status ww_heap_leave(ww_heap *heap, void *issuer, ww_status status) {
     return status;
 }
 
+static uint64_t proxy_progress(ww_heap *heap) {
+    return ww_network_progress(heap->network) + ww_file_proxy_progress(heap->files);
+}
+
+/* The call returns although its kernel may yet run. So the proxy must leave the caller's memory
+ * alone, and the peers must not count on what was still to be sent. */
+static void abandon_proxy(ww_heap *heap) {
+    wwi_health *health = &heap->pinned->health;
+    ww_health_fail(health, wwi_fault_word(WWI_STUCK, WWI_QUIET, heap->pe.number, WW_ANY_PE));
+    for (ww_wait wait = {0}; __atomic_load_n(&health->copying, __ATOMIC_SEQ_CST) &&
+                             ww_waited(&wait) < ww_heap_timeout(heap);) {
+        ww_pause(wait.seconds);
+    }
+}
+
 ww_status ww_heap_finish(ww_heap *heap, void *stream) {
     ww_wait wait = {0};
     ww_status status = WW_OK;
     double limit = 2 * ww_heap_timeout(heap);
-    while ((status = ww_gpu_stream_poll(stream)) == WW_PENDING && ww_waited(&wait) <= limit) {
+    double moved = 0;
+    for (uint64_t progress = 0; (status = ww_gpu_stream_poll(stream)) == WW_PENDING &&
+                                ww_waited(&wait) - moved <= limit;) {
+        uint64_t before = progress;
+        progress = wait.seconds > 1e-3 ? proxy_progress(heap) : 0;
+        moved = progress != before ? wait.seconds : moved;
         ww_pause(wait.seconds);
     }
     if (status == WW_PENDING && stream == heap->stream) {
         heap->stuck = true;
+        if (heap->network || heap->files) {
+            abandon_proxy(heap);
+        }
     }
     /* A kernel that traps does so because of the heap's failure, if there is one. */
     WW_TRY(ww_heap_failure(heap));

@@ -23,6 +23,8 @@ typedef struct directory {
 
 /* The ends that one all-gather carries from each PE. */
 #define ENDS_AT_ONCE 16
+/* Half of the usual limit on descriptors. */
+#define MOST_SOCKETS 512
 
 bool ww_heap_spans_nodes(const ww_heap *heap) {
     int near = 0;
@@ -44,7 +46,8 @@ static bool is_connected(const ww_heap *heap, int pe) {
 /* Over TCP a thread copies every byte, and several are needed to fill a link. */
 unsigned ww_heap_network_threads(const ww_heap *heap) {
     const ww_settings *settings = &heap->context->settings;
-    uint64_t fitted = ww_min(ww_max(settings->threads / 4, 1), WWI_NETWORK_RINGS);
+    uint64_t affordable = ww_min(MOST_SOCKETS / (uint64_t)heap->pe.count, WWI_NETWORK_RINGS);
+    uint64_t fitted = ww_min(ww_max(settings->threads / 4, 1), affordable);
     return !is_ucx(heap) ? 1 : (unsigned)(settings->ucx_threads ? settings->ucx_threads : fitted);
 }
 

@@ -55,18 +55,25 @@ static ww_status move_segment(const ww_segment *segment, bool put) {
                           put ? "writing" : "reading", segment->offset + moved, strerror(error));
 }
 
-static ww_status move(clerk *self, const ww_task *task) {
-    const ww_site *site = &self->proxy->site;
-    const wwi_request *request = &task->request;
-    bool put = request->op == WWI_PUT;
-    unsigned closings = site->context->endpoint_closings;
+static void drop_stale_files(clerk *self) {
+    unsigned closings = self->proxy->site.context->endpoint_closings;
     if (closings != self->closings || self->held.stores.count > MOST_HELD_FILES) {
         ww_holdings_release(&self->held);
         self->closings = closings;
     }
+}
+
+static ww_status move(clerk *self, const ww_task *task) {
+    const ww_site *site = &self->proxy->site;
+    const wwi_request *request = &task->request;
+    bool put = request->op == WWI_PUT;
+    drop_stale_files(self);
     ww_store *store = NULL;
     ww_range range = {.address = request->remote, .memory = task->local, .size = request->size};
     WW_TRY(ww_endpoint_hold(&store, &self->held, site->context, request->remote.endpoint));
+    if (!store->lent) {
+        store->lent = true;
+    }
     WW_TRY(ww_store_check(store, put ? WW_PUT : WW_GET, range));
     self->segments.count = 0;
     WW_TRY(ww_store_split(&self->segments, store, range, put));
@@ -123,6 +130,7 @@ static void *serve(void *argument) {
             idle_since = 0;
             continue;
         }
+        drop_stale_files(self);
         double now = ww_now();
         idle_since = idle_since > 0 ? idle_since : now;
         double idle = now - idle_since;
@@ -232,4 +240,12 @@ ww_status ww_file_proxy_check(ww_file_proxy *proxy) {
     proxy->error.status = WW_OK;
     pthread_mutex_unlock(&proxy->error_lock);
     return status;
+}
+
+uint64_t ww_file_proxy_progress(const ww_file_proxy *proxy) {
+    uint64_t sum = 0;
+    for (unsigned i = 0; proxy && i < proxy->count; i++) {
+        sum += ww_ring_progress(&proxy->clerks[i].ring);
+    }
+    return sum;
 }

@@ -88,6 +88,14 @@ const char *ww_network_reason(const ww_network *network) {
     return reason;
 }
 
+uint64_t ww_network_progress(const ww_network *network) {
+    uint64_t sum = 0;
+    for (unsigned i = 0; network && i < network->count; i++) {
+        sum += ww_ring_progress(&network->stations[i]->ring);
+    }
+    return sum;
+}
+
 ww_proxy_load ww_network_load(const ww_network *network) {
     ww_station *station = network->stations[0];
     pthread_mutex_lock(&station->lock);

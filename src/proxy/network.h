@@ -54,6 +54,9 @@ void ww_network_close(ww_network *network);
 /* What was wrong, if this PE's network failed the heap; else "". */
 const char *ww_network_reason(const ww_network *network);
 
+/* Changes whenever a request retires. It takes NULL. */
+uint64_t ww_network_progress(const ww_network *network);
+
 /* Of the first thread. */
 ww_proxy_load ww_network_load(const ww_network *network);
 

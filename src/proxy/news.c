@@ -5,7 +5,7 @@
 static bool is_listening(const ww_station *station, int peer) {
     const ww_contact *contact = &station->contacts[peer];
     return station->options.messages && station->number == 0 && peer != station->site.pe->number &&
-           contact->connected && !contact->broken &&
+           contact->connected && contact->broken_at == 0 &&
            !ww_health_has_left(station->site.health, peer);
 }
 

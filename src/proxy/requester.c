@@ -5,6 +5,7 @@
 
 #define MOST_FLYING 1024
 #define MOST_IN_BATCH 64
+#define FAREWELL_DELAY 0.5 /* seconds by which the news of a departure may trail its effect */
 
 static int peer_of(const ww_task *task) {
     return wwi_peer_of(task->request.remote);
@@ -196,6 +197,15 @@ static void forget(ww_station *station, int peer) {
     }
 }
 
+static void look_after(ww_station *station, int peer, wwi_op op) {
+    double broken_at = station->contacts[peer].broken_at;
+    if (ww_health_has_left(station->site.health, peer)) {
+        forget(station, peer);
+    } else if (broken_at > 0 && ww_now() - broken_at > FAREWELL_DELAY) {
+        ww_station_fail(station, WWI_DIED, op, peer, "one of the connections to it was lost");
+    }
+}
+
 unsigned ww_requester_run(ww_station *station) {
     ww_ring *ring = &station->ring;
     unsigned started = 0;
@@ -211,8 +221,8 @@ unsigned ww_requester_run(ww_station *station) {
     const ww_flight *oldest = &station->flights[wwi_slot_of(ring->retired)];
     uint64_t awaited =
         oldest->role == WW_ROLE_FLIGHT ? (uint64_t)peer_of(&oldest->task) : UINT64_MAX;
-    if (awaited != UINT64_MAX && ww_health_has_left(station->site.health, (int)awaited)) {
-        forget(station, (int)awaited);
+    if (awaited != UINT64_MAX) {
+        look_after(station, (int)awaited, oldest->task.request.op);
     }
     if (awaited != ring->memory->awaited) {
         __atomic_store_n(&ring->memory->awaited, awaited, __ATOMIC_RELAXED);

@@ -50,11 +50,6 @@ static inline bool ww_ring_take(ww_task *task, ww_ring *ring) {
     if (!ww_ring_read(words, ring, ring->next)) {
         return false;
     }
-    /* The GPU's stores land in no core's cache. */
-    if ((uint32_t)(ring->next - ring->retired) > 8) {
-        __builtin_prefetch(ring->memory->fronts[wwi_slot_of(ring->next + 32)]);
-        __builtin_prefetch(ring->memory->backs[wwi_slot_of(ring->next + 32)]);
-    }
     task->request = wwi_decode(words);
     task->ticket = ring->next;
     task->local = task->request.flags & WWI_STAGED
@@ -81,6 +76,11 @@ static inline void ww_ring_finish(ww_ring *ring, const ww_task *task, ww_status 
 
 /* Returns whether any retired. */
 bool ww_ring_retire(ww_ring *ring);
+
+/* For any thread. */
+static inline uint64_t ww_ring_progress(const ww_ring *ring) {
+    return ring->memory ? __atomic_load_n(&ring->memory->retired, __ATOMIC_RELAXED) : 0;
+}
 
 static inline bool ww_ring_is_empty(const ww_ring *ring) {
     return ring->retired == ring->next;

@@ -81,8 +81,10 @@ static void finished(void *user, void *cookie, bool good, uint64_t fetched) {
 
 static void broken(void *user, int peer, bool lost, const char *reason) {
     ww_station *station = user;
-    station->contacts[peer].broken = true;
-    if (!ww_health_has_left(station->site.health, peer)) {
+    station->contacts[peer].broken_at = ww_now();
+    /* The first station may have the peer's farewell still to read. If not, it has lost it too, or
+     * the next request finds out. */
+    if (!ww_health_has_left(station->site.health, peer) && (station->number == 0 || !lost)) {
         ww_station_fail(station, lost ? WWI_DIED : WWI_NETWORK_ERROR, WWI_PUT, peer, reason);
     }
 }

@@ -72,8 +72,8 @@ typedef struct ww_contact {
     uint64_t secret;
     uint64_t load; /* of the requests that it has yet to answer */
     bool connected;
-    bool broken;
-    bool owes_note; /* for a heartbeat */
+    double broken_at; /* 0 while it is whole */
+    bool owes_note;   /* for a heartbeat */
     bool noted_departure;
     ww_role last_note; /* set while the note of its own departure is on its way to it */
 } ww_contact;

@@ -180,11 +180,19 @@ static void cft_needs_tma(void **state) {
     expect_failure(&self, WW_ERR_INVALID, "WARPWAY_CFT=1 needs TMA");
 }
 
-static void only_cft_reaches_another_machine(void **state) {
+static void without_cft_the_network_reaches_another_machine(void **state) {
     (void)state;
+    setenv("UCX_NET_DEVICES", "lo", 1);
+    setenv("UCX_TLS", "tcp", 1);
     job self = job_with(WW_SWITCH_OFF, WW_SWITCH_OFF);
     self.last_is_far = true;
-    expect_failure(&self, WW_ERR_UNAVAILABLE, "cft does not, since WARPWAY_CFT is 0");
+    start(&self);
+    for (int number = 0; number < PES; number++) {
+        assert_true(pe_of(&self, number).flags & WWI_NETWORK);
+        assert_null(ww_heap_obstacle(self.members[number].heap, WW_HEAP_UCX));
+        expect_words(ww_heap_obstacle(self.members[number].heap, WW_HEAP_CFT), "WARPWAY_CFT is 0");
+    }
+    end(&self);
 }
 
 #ifdef WARPWAY_CFT
@@ -276,7 +284,7 @@ int main(void) {
         cmocka_unit_test(nvls_reaches_every_gpu),
         cmocka_unit_test(a_job_goes_on_without_nvls),
         cmocka_unit_test(cft_needs_tma),
-        cmocka_unit_test(only_cft_reaches_another_machine),
+        cmocka_unit_test(without_cft_the_network_reaches_another_machine),
 #ifdef WARPWAY_CFT
         cmocka_unit_test(cft_reaches_each_peer_and_all_at_once),
         cmocka_unit_test(a_job_goes_on_without_cft),

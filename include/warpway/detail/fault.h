@@ -47,6 +47,13 @@ typedef struct wwi_patience {
     uint64_t looked; /* what `waited` was when the health was last read */
 } wwi_patience;
 
+/* Starts the deadline over, but not the haste of a young wait. */
+WWI_FN void wwi_renew(wwi_patience *patience) {
+    uint64_t excess = patience->looked - wwi_least(patience->looked, 1000000);
+    patience->waited -= excess;
+    patience->looked -= excess;
+}
+
 WWI_OUTLINED uint64_t wwi_look(wwi_state *state, uint64_t waited, int peer, uint64_t about) {
     WWI_ROLLED
     for (unsigned list = 0, errands = 0; WWI_HAS_FAR && list < state->network_rings && errands < 64;

@@ -124,7 +124,8 @@ typedef enum wwi_fault {
     WWI_LANE_BUSY,
     WWI_FABRIC_ERROR,
     WWI_NETWORK_ERROR,
-    WWI_PROXY_STALLED
+    WWI_PROXY_STALLED,
+    WWI_STUCK
 } wwi_fault;
 
 /* A fault as one word, so that a kernel reports it with one store. 0 is none. */
@@ -142,6 +143,7 @@ WWI_PURE ww_status wwi_fault_status(uint64_t word) {
         return WW_ERR_UNAVAILABLE;
     case WWI_TIMED_OUT:
     case WWI_PROXY_STALLED:
+    case WWI_STUCK:
         return WW_ERR_TIMEOUT;
     case WWI_DIED:
     case WWI_LEFT:

@@ -147,8 +147,7 @@ WWI_OUTLINED ww_status wwi_mlx5_look(wwi_mlx5_job *job) {
     uint64_t completed = wwi_load(&job->queue->completed, 8);
     if (completed != job->progress) {
         job->progress = completed;
-        job->patience.waited -= job->patience.looked;
-        job->patience.looked = 0;
+        wwi_renew(&job->patience);
     }
     job->doom = wwi_idle(job->pe, &job->patience, job->op, job->peer);
     uint64_t syndrome = wwi_acquire(&job->queue->syndrome, 8);
@@ -167,7 +166,13 @@ WWI_FN ww_status wwi_mlx5_await(wwi_mlx5_job *job, const uint64_t *counter, uint
     job->doom = 0;
     job->patience = fresh;
     WWI_ROLLED
-    for (unsigned polls = 1; wwi_peek(job->counter, 8) < job->target; polls++) {
+    for (unsigned polls = 1;; polls++) {
+        uint64_t reached = wwi_peek(job->counter, 8);
+        if (reached >= job->target) {
+            break;
+        }
+        /* Those that spin would slow the one that holds a lock, above all in its own warp. */
+        wwi_nap(polls < 3 ? 0 : 16 * (uint32_t)wwi_least(polls + job->target - reached, 4096));
         if (polls % WWI_MLX5_POLLS_PER_LOOK == 0) {
             WWI_TRY(wwi_mlx5_look(job));
         } else if (job->counter == &job->queue->rung) {

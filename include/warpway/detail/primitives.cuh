@@ -17,7 +17,11 @@
 #define WWI_ROLLED _Pragma("unroll 1")
 /* For what is long or seldom run. Such a function takes values, so that nothing moves to the stack.
  */
+#ifdef WARPWAY_MAPPED_ONLY /* whose bodies the linker must not take for the whole ones */
+#define WWI_OUTLINED [[maybe_unused]] static __device__ __noinline__
+#else
 #define WWI_OUTLINED inline __device__ __noinline__
+#endif
 
 WWI_FN unsigned wwi_thread_in_block(void) {
     return threadIdx.x + (blockDim.x * (threadIdx.y + (blockDim.y * threadIdx.z)));

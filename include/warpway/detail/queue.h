@@ -36,8 +36,7 @@ WWI_OUTLINED ww_status wwi_watch(wwi_vigil *vigil) {
     uint32_t retired = (uint32_t)wwi_load(&vigil->ring->memory->retired, 8);
     if (retired != vigil->retired) {
         vigil->retired = retired;
-        vigil->patience.waited -= vigil->patience.looked;
-        vigil->patience.looked = 0;
+        wwi_renew(&vigil->patience);
     }
     uint64_t doom = wwi_idle(vigil->pe, &vigil->patience, vigil->op, WW_ANY_PE);
     if (doom == wwi_fault_word(WWI_TIMED_OUT, vigil->op, vigil->pe->number, WW_ANY_PE)) {
@@ -70,7 +69,7 @@ WWI_OUTLINED bool wwi_poll_retired(wwi_ring *ring, uint64_t end, uint32_t slots)
     WWI_ROLLED
     for (int polls = WWI_POLLS_PER_WATCH; polls > 0; polls--) {
         uint32_t lacking = wwi_shortfall(end, wwi_load(&ring->retired, 8), slots, ring->units);
-        if (lacking && (lacking <= 2048 || polls == 1)) {
+        if (lacking && (lacking <= 2048 || polls % 16 == 0)) {
             lacking = wwi_shortfall(end, wwi_refresh(ring), slots, ring->units);
         }
         if (!lacking) {
@@ -132,7 +131,8 @@ WWI_FN ww_status wwi_post(uint64_t *ticket, const ww_pe *pe, wwi_ring *ring,
     return WW_OK;
 }
 
-WWI_FN wwi_outcome wwi_poll_reply(const wwi_ring *ring, uint64_t ticket) {
+/* Thousands may wait, and each poll crosses the bus that their bytes need. */
+WWI_FN wwi_outcome wwi_poll_reply(const wwi_ring *ring, uint64_t ticket, bool is_late) {
     const uint64_t *reply = ring->memory->replies[wwi_slot_of(ticket)];
     wwi_outcome outcome = {WW_PENDING, 0};
     WWI_ROLLED
@@ -146,7 +146,7 @@ WWI_FN wwi_outcome wwi_poll_reply(const wwi_ring *ring, uint64_t ticket) {
             outcome.bits = high << 32 | (uint32_t)low;
             break;
         }
-        wwi_nap(polls < 4 ? 0 : 128 * polls);
+        wwi_nap(is_late ? 32768 : polls < 4 ? 0 : 128 * polls);
     }
     return outcome;
 }
@@ -155,7 +155,7 @@ WWI_FN wwi_outcome wwi_poll_reply(const wwi_ring *ring, uint64_t ticket) {
 WWI_FN wwi_outcome wwi_await_reply(const ww_pe *pe, wwi_ring *ring, uint64_t ticket, wwi_op op) {
     wwi_vigil vigil = wwi_vigil_for(pe, ring, ticket, op);
     for (;;) {
-        wwi_outcome outcome = wwi_poll_reply(vigil.ring, vigil.ticket);
+        wwi_outcome outcome = wwi_poll_reply(vigil.ring, vigil.ticket, vigil.patience.clock != 0);
         if (outcome.status != WW_PENDING || (outcome.status = wwi_watch(&vigil)) != WW_OK) {
             return outcome;
         }
