@@ -40,10 +40,18 @@ static ww_status create_lane(const ww_verbs *self, ww_verbs_link *link, ww_verbs
     return lane->queue_pair ? WW_OK : ww_verbs_fail(self, errno, "create a queue pair");
 }
 
-static ww_status create_kernel_pair(const ww_verbs *self, ww_verbs_link *link, unsigned index) {
-    return self->maker->make(&link->peer.kernel_pairs[index], self->maker->user, index, link);
+static ww_status create_pairs(const ww_verbs *self, ww_verbs_link *link) {
+    for (unsigned i = 0; i < self->lane_count; i++) {
+        WW_TRY(create_lane(self, link, &link->lanes[i]));
+    }
+    for (unsigned i = 0; self->maker && i < self->options.queue_pairs; i++) {
+        WW_TRY(self->maker->make(&link->peer.kernel_pairs[i], self->maker->user, i, link));
+    }
+    return WW_OK;
 }
 
+/* A mask names the fields of an ibv_qp_attr that count, so the others need no valid value. */
+// NOLINTBEGIN(bugprone-invalid-enum-default-initialization)
 static ww_status initialise(const ww_verbs *self, struct ibv_qp *queue_pair) {
     struct ibv_qp_attr state = {.qp_state = IBV_QPS_INIT,
                                 .port_num = (uint8_t)self->device.nic.port,
@@ -61,10 +69,9 @@ static ww_status create_ends(const ww_verbs *self, ww_verbs_link *link) {
     if (getrandom(ends->first_packets, sizeof ends->first_packets, 0) < 0) {
         return ww_verbs_fail(self, errno, "choose packet numbers");
     }
+    WW_TRY(create_pairs(self, link));
     ends->count = self->lane_count + (self->maker ? self->options.queue_pairs : 0);
     for (unsigned i = 0; i < ends->count; i++) {
-        WW_TRY(i < self->lane_count ? create_lane(self, link, &link->lanes[i])
-                                    : create_kernel_pair(self, link, i - self->lane_count));
         WW_TRY(initialise(self, queue_pair_at(self, link, i)));
         ends->numbers[i] = queue_pair_at(self, link, i)->qp_num;
         ends->first_packets[i] &= LARGEST_NUMBER;
@@ -253,6 +260,7 @@ static void halt(struct ibv_qp *queue_pair) {
                              IBV_QP_STATE);
     }
 }
+// NOLINTEND(bugprone-invalid-enum-default-initialization)
 
 void ww_verbs_halt(ww_verbs_link *link) {
     for (unsigned i = 0; i < WW_WIRE_QUEUE_PAIRS; i++) {

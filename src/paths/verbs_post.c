@@ -68,8 +68,9 @@ ww_status ww_verbs_send(ww_wire *wire, int peer, const void *header, const char 
     }
     memcpy(work->start, header, WW_WIRE_HEADER);
     work->payload_size = (uint32_t)size;
-    work->payload = WW_WIRE_HEADER + size > sizeof work->start ? payload : NULL;
-    if (size && !work->payload) {
+    bool fits = WW_WIRE_HEADER + size <= sizeof work->start;
+    work->payload = fits ? NULL : payload;
+    if (size && fits) {
         memcpy(work->start + WW_WIRE_HEADER, payload, size);
     }
     ww_verbs_enqueue(self, &self->links[peer], work);
@@ -134,6 +135,7 @@ static void encode_message(ww_verbs_request *out, ww_verbs *self, ww_verbs_work 
         out->segment = (struct ibv_sge){(uintptr_t)work->start, size, 0};
         return;
     }
+    // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): next_queue has seen a free one.
     work->buffer = self->free_buffers[--self->free_buffer_count];
     memcpy(work->buffer, work->start, work->payload ? WW_WIRE_HEADER : size);
     if (work->payload) {
