@@ -131,12 +131,13 @@ WWI_FN ww_status wwi_post(uint64_t *ticket, const ww_pe *pe, wwi_ring *ring,
     return WW_OK;
 }
 
-/* Thousands may wait, and each poll crosses the bus that their bytes need. */
-WWI_FN wwi_outcome wwi_poll_reply(const wwi_ring *ring, uint64_t ticket, bool is_late) {
+/* Thousands may wait, and each poll crosses the bus that their bytes need. So each sleeps for a
+ * part of the time that the requests ahead of it will take. */
+WWI_FN wwi_outcome wwi_poll_reply(const wwi_ring *ring, uint64_t ticket) {
     const uint64_t *reply = ring->memory->replies[wwi_slot_of(ticket)];
     wwi_outcome outcome = {WW_PENDING, 0};
     WWI_ROLLED
-    for (uint32_t polls = 0; polls < WWI_POLLS_PER_WATCH; polls++) {
+    for (uint32_t polls = 0, ahead = 0; polls < WWI_POLLS_PER_WATCH; polls++) {
         uint64_t low = 0;
         uint64_t high = 0;
         wwi_load_pair(&low, &high, reply);
@@ -146,7 +147,10 @@ WWI_FN wwi_outcome wwi_poll_reply(const wwi_ring *ring, uint64_t ticket, bool is
             outcome.bits = high << 32 | (uint32_t)low;
             break;
         }
-        wwi_nap(is_late ? 32768 : polls < 4 ? 0 : 128 * polls);
+        if (polls % 4 == 3) {
+            ahead = (uint32_t)ticket - (uint32_t)wwi_load(&ring->memory->retired, 8);
+        }
+        wwi_nap(polls < 3 ? 0 : (128 * polls) + (256 * (uint32_t)wwi_least(ahead, 2048)));
     }
     return outcome;
 }
@@ -155,7 +159,7 @@ WWI_FN wwi_outcome wwi_poll_reply(const wwi_ring *ring, uint64_t ticket, bool is
 WWI_FN wwi_outcome wwi_await_reply(const ww_pe *pe, wwi_ring *ring, uint64_t ticket, wwi_op op) {
     wwi_vigil vigil = wwi_vigil_for(pe, ring, ticket, op);
     for (;;) {
-        wwi_outcome outcome = wwi_poll_reply(vigil.ring, vigil.ticket, vigil.patience.clock != 0);
+        wwi_outcome outcome = wwi_poll_reply(vigil.ring, vigil.ticket);
         if (outcome.status != WW_PENDING || (outcome.status = wwi_watch(&vigil)) != WW_OK) {
             return outcome;
         }

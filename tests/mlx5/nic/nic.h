@@ -111,7 +111,8 @@ typedef struct queue_pair {
 
 typedef struct adapter {
     pthread_mutex_t lock;
-    int waiting; /* for the lock, which the responder would otherwise take straight back */
+    uint64_t callers; /* these two count the turns at the lock, which the responder must not hog */
+    uint64_t admitted;
     pthread_cond_t posted;
     LIST_HEAD(, region) regions;
     LIST_HEAD(, queue_pair) pairs;
@@ -123,9 +124,9 @@ typedef struct adapter {
 extern adapter soft_nic;
 
 static inline void lock(void) {
-    __atomic_fetch_add(&soft_nic.waiting, 1, __ATOMIC_RELAXED);
+    __atomic_fetch_add(&soft_nic.callers, 1, __ATOMIC_RELAXED);
     pthread_mutex_lock(&soft_nic.lock);
-    __atomic_fetch_sub(&soft_nic.waiting, 1, __ATOMIC_RELAXED);
+    __atomic_fetch_add(&soft_nic.admitted, 1, __ATOMIC_RELAXED);
 }
 
 static inline void unlock(void) {

@@ -194,11 +194,11 @@ static void *respond(void *unused) {
     for (double busy = ww_now(); !stopping;) {
         busy = serve_all() ? ww_now() : busy;
         if (ww_now() - busy < 200e-6) {
+            uint64_t callers = __atomic_load_n(&soft_nic.callers, __ATOMIC_RELAXED);
             unlock();
-            int yields = 0;
             do {
                 sched_yield();
-            } while (++yields < 32 && __atomic_load_n(&soft_nic.waiting, __ATOMIC_RELAXED));
+            } while (__atomic_load_n(&soft_nic.admitted, __ATOMIC_RELAXED) < callers);
             lock();
         } else {
             struct timespec soon;
