@@ -51,6 +51,7 @@ add_soft_nic_test(mlx5-gpu test_mlx5 cuda)
 
 set(selection --rounds 30 --only "@(transfer|word|order|collective|left)/*")
 foreach(network mlx5 verbs)
+  add_soft_nic_test(soft-${network}-wire wire-test ${network})
   add_soft_nic_test(soft-${network}-host heap-suite cpu threads --network ${network} --node-size 2
                     ${selection})
   if(NOT WARPWAY_SANITIZE)

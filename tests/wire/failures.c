@@ -79,6 +79,9 @@ static void assert_only_this_peer_is_cut_off(end *ends, int broken_peer, int oth
 static void a_killed_peer_is_lost_within_the_timeout(void **state) {
     end *ends = *state;
     static ticket tickets[BACKLOG];
+    if (is_on_software_nic()) {
+        skip();
+    }
     for (int i = 0; i < 2; i++) {
         end_plan(&ends[i], i, 3, HEAP_SIZE);
         assert_ok(end_open(&ends[i]));

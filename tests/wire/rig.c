@@ -18,6 +18,10 @@ typedef struct parcel {
 
 const ww_wire_table *tested;
 
+bool is_on_software_nic(void) {
+    return tested->transfer && getenv("SYSFS_PATH");
+}
+
 static uint64_t word_at(uint64_t offset, uint32_t seed) {
     return (offset + ((uint64_t)seed << 32) + seed + 1) * UINT64_C(0x9e3779b97f4a7c15);
 }

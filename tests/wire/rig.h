@@ -71,6 +71,9 @@ typedef struct end {
 
 extern const ww_wire_table *tested;
 
+/* That of tests/mlx5, which pins no memory and reaches no other process. */
+bool is_on_software_nic(void);
+
 /* Fills the options and the memory, which the test may change before it opens the end. */
 void end_plan(end *self, int number, int count, uint64_t heap_size);
 ww_status end_open(end *self);

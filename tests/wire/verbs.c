@@ -101,7 +101,7 @@ static void a_plain_peer_gets_the_smaller_mtu(void **state) {
 }
 
 static void skip_without_a_driver(void) {
-    if (tested != &ww_wire_verbs || access("/dev/infiniband", F_OK) != 0) {
+    if (tested != &ww_wire_verbs || is_on_software_nic()) {
         skip();
     }
 }
