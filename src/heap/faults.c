@@ -83,7 +83,7 @@ ww_status ww_heap_refuse(const ww_heap *heap, wwi_fault fault, wwi_op op, int su
         return ww_fail(
             status, "%s: no path takes it to PE %d, which %s; WARPWAY_HEAP_LOG=1 shows the paths",
             name, subject,
-            subject >= 0 && subject < heap->pe.count && heap->bases[subject]
+            (unsigned)subject < WW_MAX_PES && heap->bases[subject]
                 ? "is mapped without atomics (PCIe, not NVLink)"
                 : "is not mapped");
     default:
@@ -105,7 +105,10 @@ static ww_status fail_timed_out(ww_heap *heap, const char *name, int witness, in
             (left || (heard > 0 && ww_now() - heard > 5 * ww_heap_heartbeat(heap)))) {
             size_t used = strlen(absent);
             snprintf(absent + used, sizeof absent - used,
-                     left ? "; PE %d has left the job" : "; PE %d is stopped or hung", pe);
+                     left                        ? "; PE %d has left the job"
+                     : ww_heap_is_near(heap, pe) ? "; PE %d is stopped or hung"
+                                                 : "; PE %d is stopped or hung, or cut off",
+                     pe);
         }
     }
     return ww_fail(WW_ERR_TIMEOUT, "%s: PE %d waited %g s (WARPWAY_TIMEOUT_MS) for %s in vain%s%s",

@@ -36,7 +36,9 @@ ww_status ww_network_connect(ww_network *network, unsigned thread, int peer,
 ww_status ww_network_equip(wwi_state *state, ww_network *network, bool rdma) {
     state->network_rings = network->count;
     for (unsigned i = 0; i < network->count; i++) {
-        network->stations[i]->next = i + 1 < network->count ? network->stations[i + 1] : NULL;
+        if (i > 0) {
+            network->stations[i - 1]->next = network->stations[i];
+        }
         WW_TRY(ww_station_equip(state, network->stations[i], rdma));
     }
     return WW_OK;

@@ -231,7 +231,9 @@ unsigned ww_requester_run(ww_station *station) {
 }
 
 void ww_requester_answered(ww_station *station, ww_flight *flight) {
-    if (flight->answers > 0 && --flight->answers == 0) {
+    bool is_last = flight->answers == 1;
+    flight->answers -= flight->answers > 0;
+    if (is_last) {
         land(station, flight);
     }
 }

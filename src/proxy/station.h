@@ -79,7 +79,7 @@ typedef struct ww_contact {
 } ww_contact;
 
 #define WW_SLABS 32
-#define WW_SLAB_SIZE (512 * 1024)
+#define WW_SLAB_SIZE (UINT32_C(512) << 10)
 
 typedef struct ww_delivery {
     ww_shared_pages pages;
@@ -100,15 +100,15 @@ typedef struct ww_delivery {
 typedef struct ww_station {
     ww_network_options options;
     unsigned number; /* the first alone carries news, and watches the rings of those that sleep */
+    uint32_t most_in_message;
     struct ww_station *next;
     ww_site site;
     ww_wire *wire;
     uint64_t secret;
-    bool rdma;
-    uint32_t most_in_message;
     ww_shared_pages pages;
     ww_contact contacts[WW_MAX_PES];
     ww_role nothing; /* a cookie that is of no interest */
+    bool rdma;
 
     pthread_t thread;
     bool running;
@@ -122,8 +122,8 @@ typedef struct ww_station {
     /* requester.c */
     ww_ring ring;
     ww_flight flights[WWI_RING_SLOTS];
-    unsigned flying;
     ww_task held; /* taken from the ring, and waiting for room */
+    unsigned flying;
     bool holds;
     bool swapping; /* a loop of compare-swaps runs; two on one word would spoil each other's guesses
                     */
