@@ -214,13 +214,18 @@ static void queued_behind(void) {
 static void left(void) {
     char *memory = symmetric(MIB + 8);
     meet();
+    if (me.pe == CULPRIT) {
+        pause_for(0.02);
+        ww_heap_destroy(me.heap);
+        me.heap = NULL;
+    }
+    /* A get before that would succeed, and might then hear of another PE's failure. */
+    if (me.test->variant == GETTING) {
+        meet();
+    }
     if (me.pe != CULPRIT) {
         outlast(memory, WW_ERR_PEER);
-        return;
     }
-    pause_for(0.02);
-    ww_heap_destroy(me.heap);
-    me.heap = NULL;
 }
 
 /* What a PE did before it left stands, and the others may go on without it. */

@@ -197,7 +197,8 @@ typedef struct wwi_ring {
     uint64_t ticket;
     uint64_t padding[7];
     uint64_t retired; /* as last read from the ring's memory */
-    uint64_t more_padding[7];
+    uint64_t asking;  /* a thread is reading it again */
+    uint64_t more_padding[6];
     struct wwi_ring_memory *memory;
     char *staging;
     uint32_t units;       /* of staging; a power of two */

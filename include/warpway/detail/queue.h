@@ -29,11 +29,23 @@ WWI_FN wwi_vigil wwi_vigil_for(const ww_pe *pe, wwi_ring *ring, uint64_t ticket,
     return vigil;
 }
 
+/* One thread at a time asks the host, and the others take its last answer. Thousands that asked
+ * would fill the bus that the proxy's own traffic needs. */
+WWI_FN uint64_t wwi_refresh(wwi_ring *ring) {
+    if (wwi_load(&ring->asking, 8) || wwi_update(&ring->asking, 8, WW_ATOMIC_SET, 1, 0, true)) {
+        return wwi_load(&ring->retired, 8);
+    }
+    uint64_t retired = wwi_load(&ring->memory->retired, 8);
+    wwi_store(&ring->retired, 8, retired);
+    wwi_store(&ring->asking, 8, 0);
+    return retired;
+}
+
 #define WWI_POLLS_PER_WATCH 64
 
 /* The deadline starts over whenever the ring moves. */
 WWI_OUTLINED ww_status wwi_watch(wwi_vigil *vigil) {
-    uint32_t retired = (uint32_t)wwi_load(&vigil->ring->memory->retired, 8);
+    uint32_t retired = (uint32_t)wwi_refresh(vigil->ring);
     if (retired != vigil->retired) {
         vigil->retired = retired;
         wwi_renew(&vigil->patience);
@@ -57,26 +69,18 @@ WWI_FN uint32_t wwi_shortfall(uint64_t end, uint64_t retired, uint32_t slots, ui
     return most > 0 ? (uint32_t)most : 0;
 }
 
-/* A slow thread may put back an older value, which costs another look and nothing else. */
-WWI_FN uint64_t wwi_refresh(wwi_ring *ring) {
-    uint64_t retired = wwi_load(&ring->memory->retired, 8);
-    wwi_store(&ring->retired, 8, retired);
-    return retired;
-}
-
-/* Those far back in line sleep, and leave the bus to those in front. */
+/* Those far back in line sleep longest. */
 WWI_OUTLINED bool wwi_poll_retired(wwi_ring *ring, uint64_t end, uint32_t slots) {
+    uint64_t retired = wwi_load(&ring->retired, 8);
     WWI_ROLLED
-    for (int polls = WWI_POLLS_PER_WATCH; polls > 0; polls--) {
-        uint32_t lacking = wwi_shortfall(end, wwi_load(&ring->retired, 8), slots, ring->units);
-        if (lacking && (lacking <= 2048 || polls % 16 == 0)) {
-            lacking = wwi_shortfall(end, wwi_refresh(ring), slots, ring->units);
-        }
+    for (uint32_t polls = 0; polls < WWI_POLLS_PER_WATCH; polls++) {
+        uint32_t lacking = wwi_shortfall(end, retired, slots, ring->units);
         if (!lacking) {
             wwi_acquire_loaded();
             return true;
         }
-        wwi_nap(16 * (uint32_t)wwi_least(lacking, 4096));
+        wwi_nap(polls == 0 ? 0 : 16 * (uint32_t)wwi_least(lacking + polls, 4096));
+        retired = wwi_refresh(ring);
     }
     return false;
 }
@@ -133,7 +137,7 @@ WWI_FN ww_status wwi_post(uint64_t *ticket, const ww_pe *pe, wwi_ring *ring,
 
 /* Thousands may wait, and each poll crosses the bus that their bytes need. So each sleeps for a
  * part of the time that the requests ahead of it will take. */
-WWI_FN wwi_outcome wwi_poll_reply(const wwi_ring *ring, uint64_t ticket) {
+WWI_FN wwi_outcome wwi_poll_reply(wwi_ring *ring, uint64_t ticket) {
     const uint64_t *reply = ring->memory->replies[wwi_slot_of(ticket)];
     wwi_outcome outcome = {WW_PENDING, 0};
     WWI_ROLLED
@@ -148,7 +152,7 @@ WWI_FN wwi_outcome wwi_poll_reply(const wwi_ring *ring, uint64_t ticket) {
             break;
         }
         if (polls % 4 == 3) {
-            ahead = (uint32_t)ticket - (uint32_t)wwi_load(&ring->memory->retired, 8);
+            ahead = (uint32_t)ticket - (uint32_t)wwi_refresh(ring);
         }
         wwi_nap(polls < 3 ? 0 : (128 * polls) + (256 * (uint32_t)wwi_least(ahead, 2048)));
     }
