@@ -530,6 +530,7 @@ static ww_status start(ucx_wire *wire, const ww_wire_options *options) {
     WW_TRY(check(listen_for(wire, BUNDLE_ID, on_bundle), "receive messages"));
     WW_TRY(check(listen_for(wire, SINGLE_ID, on_single), "receive messages"));
     WW_TRY(check(ww_ucx.ucp_worker_get_efd(wire->worker, &wire->events), "wake a thread"));
+    ww_ucx_describe(wire->base.description, WW_REASON_SIZE, wire->context);
     return fill_card(wire);
 }
 
@@ -543,7 +544,6 @@ static ww_status open_wire(ww_wire **opened, const ww_wire_options *options) {
     wire->base.most_payload = MOST_PAYLOAD;
     snprintf(wire->base.unregistered, WW_REASON_SIZE,
              "ucx carries messages, which the heap's owner serves");
-    snprintf(wire->base.description, WW_REASON_SIZE, "UCX %s", ww_ucx.ucp_get_version_string());
     wire->handlers = options->handlers;
     wire->queue_end = &wire->queued;
     wire->count = options->count;

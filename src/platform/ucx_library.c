@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include <ucm/api/ucm.h>
@@ -183,19 +184,24 @@ static bool is_on_loopback(bool one_machine) {
     return one_machine && !user_sets("", "NET_DEVICES");
 }
 
+/* With RDMA transports, UCX 1.13 fails an assertion if an endpoint breaks, or is closed, while its
+ * request to connect still waits to be sent. Leaving out UD alone does not prevent that. */
+static bool prefers_only_tcp(bool one_machine) {
+    return is_on_loopback(one_machine) || loaded.minor < 14;
+}
+
 /* The cache patches mmap and munmap for the whole process, and only RDMA gains by it. */
 bool ww_ucx_is_uncached(bool one_machine) {
-    return (is_on_loopback(one_machine) && !user_sets("", "TLS")) ||
+    return (prefers_only_tcp(one_machine) && !user_sets("", "TLS")) ||
            access("/dev/infiniband", F_OK) != 0;
 }
 
 static void configure(ucp_config_t *config, bool one_machine) {
-    bool loopback = is_on_loopback(one_machine);
-    if (loopback) {
+    if (is_on_loopback(one_machine)) {
         prefer(config, "NET_DEVICES", "lo");
     }
     /* Shared memory is the `peer` path's job, and the GPU transports would call CUDA. */
-    prefer(config, "TLS", loopback ? "tcp" : "^sm,cuda,rocm");
+    prefer(config, "TLS", prefers_only_tcp(one_machine) ? "tcp" : "^sm,cuda,rocm");
     if (ww_ucx_is_uncached(one_machine)) {
         prefer(config, "RCACHE_ENABLE", "n");
         /* Without rendezvous, a message of several segments would be copied twice on arrival. */
@@ -245,4 +251,28 @@ ww_status ww_ucx_start(ucp_context_h *context, ucp_worker_h *worker, int peers, 
                               ww_ucx.ucp_get_version_string(), ww_ucx_explain(status));
     }
     return WW_OK;
+}
+
+/* Only a printout tells. It has a line "# resource ... transport/device" for each, by device. */
+void ww_ucx_describe(char *text, size_t room, ucp_context_h context) {
+    char *printout = NULL;
+    size_t size = 0;
+    FILE *stream = open_memstream(&printout, &size);
+    if (stream) {
+        ww_ucx.ucp_context_print_info(context, stream);
+        fclose(stream);
+    }
+    char names[256] = "";
+    for (const char *line = printout; line && (line = strstr(line, " resource ")); line++) {
+        char name[32];
+        char word[40];
+        if (sscanf(line, " resource %*s : md %*s dev %*s flags %*s %31[^/\n]", name) == 1) {
+            snprintf(word, sizeof word, " %s,", name);
+            size_t used = strlen(names);
+            snprintf(names + used, sizeof names - used, "%s", strstr(names, word) ? "" : word);
+        }
+    }
+    free(printout);
+    snprintf(text, room, "UCX %s%s%.*s", ww_ucx.ucp_get_version_string(), *names ? " with" : "",
+             (int)strlen(names) - 1, names);
 }

@@ -15,6 +15,7 @@
     X(ucp_config_modify)                                                                           \
     X(ucp_config_release)                                                                          \
     X(ucp_init_version)                                                                            \
+    X(ucp_context_print_info)                                                                      \
     X(ucp_cleanup)                                                                                 \
     X(ucp_mem_map)                                                                                 \
     X(ucp_mem_unmap)                                                                               \
@@ -58,5 +59,8 @@ bool ww_ucx_is_uncached(bool one_machine);
 /* A context for active messages in host memory, and its worker. The user's UCX_* variables win over
  * every choice made here. After a failure, release whichever of the two is not NULL. */
 ww_status ww_ucx_start(ucp_context_h *context, ucp_worker_h *worker, int peers, bool one_machine);
+
+/* Its version, and the transports that the context has opened and chooses among for each peer. */
+void ww_ucx_describe(char *text, size_t room, ucp_context_h context);
 
 #endif
