@@ -10,8 +10,6 @@
 #include <unistd.h>
 #include <warpway/text.h>
 
-#define STAGED "GPU heaps are staged through pinned memory"
-
 /* The port that a PE here would take. */
 typedef struct port {
     bool found;
@@ -63,20 +61,20 @@ static void choose_port(port *chosen, const ww_doctor *doctor, const ww_settings
     }
 }
 
-static bool may_lock_any_amount(const ww_doctor *doctor) {
+static bool has_capability(const ww_doctor *doctor, int capability) {
     char text[WW_SYSFS_TEXT];
     /* A capability counts only in the first user namespace, which maps every id. */
     if (!strstr(ww_sysfs_read(text, doctor->root, "proc/self/uid_map"), "4294967295")) {
         return false;
     }
     const char *line = strstr(ww_sysfs_read(text, doctor->root, "proc/self/status"), "\nCapEff:");
-    return line && (strtoull(line + strlen("\nCapEff:"), NULL, 16) >> CAP_IPC_LOCK & 1);
+    return line && (strtoull(line + strlen("\nCapEff:"), NULL, 16) >> capability & 1);
 }
 
 static void check_memlock(ww_doctor *doctor, const port *chosen, uint64_t heap_size) {
     if (doctor->memlock == UINT64_MAX) {
         ww_doctor_note(doctor, "memlock", WW_VERDICT_OK, "", "unlimited");
-    } else if (may_lock_any_amount(doctor)) {
+    } else if (has_capability(doctor, CAP_IPC_LOCK)) {
         ww_doctor_note(doctor, "memlock", WW_VERDICT_OK, "", "%s, which CAP_IPC_LOCK lifts",
                        ww_size_format(doctor->memlock).text);
     } else if (chosen->found && doctor->memlock <= heap_size) {
@@ -155,37 +153,69 @@ static ww_verdict judge_absence(bool asked_for, bool has_hardware) {
     return has_hardware ? WW_VERDICT_WARNING : WW_VERDICT_INFO;
 }
 
-static void note_ready(ww_doctor *doctor, const char *path, const port *chosen, bool registers) {
-    ww_verdict verdict = WW_VERDICT_WARNING;
-    const char *heaps = "";
-    const char *remedy = "";
-    if (doctor->gpu_count == 0) {
-        verdict = WW_VERDICT_OK;
-        heaps = ", for host heaps";
-    } else if (!registers) {
-        heaps = "; " STAGED;
-        remedy = "enable dma-buf or nvidia_peermem";
-    } else if (!doctor->gpus[ww_doctor_judged(doctor)].orders_rdma) {
-        heaps = "; " STAGED ", since the GPU does not order RDMA writes for its running kernels";
-        remedy = "use a newer GPU";
-    } else {
-        verdict = WW_VERDICT_OK;
+/* What keeps RDMA from a GPU's heap. */
+static hindrance hinder_gpu_heaps(const ww_doctor *doctor, bool registers) {
+    if (doctor->gpu_count > 0 && !registers) {
+        return (hindrance){"the NIC cannot register GPU memory",
+                           "enable dma-buf or nvidia_peermem"};
     }
-    ww_doctor_note(doctor, path, verdict, remedy, "has what it needs on %s:%d with GID %d%s",
-                   chosen->nic.name, chosen->nic.port, chosen->gid.index, heaps);
+    if (doctor->gpu_count > 0 && !doctor->gpus[ww_doctor_judged(doctor)].orders_rdma) {
+        return (hindrance){"the GPU does not order RDMA writes for its running kernels",
+                           "use a newer GPU"};
+    }
+    return (hindrance){NULL, ""};
 }
 
-static void check_mlx5(ww_doctor *doctor, const port *chosen, bool asked_for, bool registers) {
+/* With a `staged` cause, GPU heaps go without RDMA. */
+static void note_ready(ww_doctor *doctor, const char *path, const port *chosen, hindrance staged) {
+    const char *heaps = doctor->gpu_count ? "" : ", for host heaps";
+    ww_doctor_note(doctor, path, staged.cause ? WW_VERDICT_WARNING : WW_VERDICT_OK, staged.remedy,
+                   "has what it needs on %s:%d with GID %d%s%s", chosen->nic.name, chosen->nic.port,
+                   chosen->gid.index,
+                   staged.cause ? "; GPU heaps are staged through pinned memory, since " : heaps,
+                   staged.cause ? staged.cause : "");
+}
+
+/* NVIDIA's driver maps another device's registers for an administrator, or for anyone if told to.
+ */
+static void check_doorbells(ww_doctor *doctor, const ww_settings *settings) {
+    char text[WW_SYSFS_TEXT];
+    bool overridden = strstr(ww_sysfs_read(text, doctor->root, "proc/driver/nvidia/params"),
+                             "PeerMappingOverride=1") != NULL;
+    if (settings->cpu_doorbell) {
+        ww_doctor_note(doctor, "doorbells", WW_VERDICT_INFO, "",
+                       "a CPU thread rings mlx5's, since WARPWAY_CPU_DOORBELL is 1");
+    } else if (overridden || has_capability(doctor, CAP_SYS_ADMIN)) {
+        ww_doctor_note(doctor, "doorbells", WW_VERDICT_OK, "", "kernels may ring mlx5's, since %s",
+                       overridden ? "nvidia has PeerMappingOverride=1" : "this process is root");
+    } else {
+        ww_doctor_note(doctor, "doorbells",
+                       settings->network == WW_NETWORK_MLX5 ? WW_VERDICT_WARNING : WW_VERDICT_INFO,
+                       "load nvidia with NVreg_RegistryDwords=\"PeerMappingOverride=1;\", or run "
+                       "as root, with CAP_SYS_ADMIN",
+                       "kernels may not ring mlx5's, so a CPU thread rings for them");
+    }
+}
+
+static void check_mlx5(ww_doctor *doctor, const port *chosen, const ww_settings *settings,
+                       hindrance gpu_heaps) {
     bool connectx = is_connectx(chosen);
-    ww_verdict verdict = judge_absence(asked_for, connectx);
+    ww_verdict verdict = judge_absence(settings->network == WW_NETWORK_MLX5, connectx);
     if (*chosen->obstacle) {
         ww_doctor_note(doctor, "mlx5", verdict, chosen->remedy, "cannot run, as verbs cannot%s",
                        doctor->libraries.mlx5 ? "" : "; and libmlx5.so.1 is not installed");
     } else if (!connectx) {
         ww_doctor_note(doctor, "mlx5", verdict, "name a ConnectX with WARPWAY_NIC, or use verbs",
                        "cannot run: the driver of %s is not mlx5_core", chosen->nic.name);
+    } else if (gpu_heaps.cause) {
+        ww_doctor_note(doctor, "mlx5", verdict, gpu_heaps.remedy,
+                       "cannot run with GPU heaps, since %s; verbs can stage them",
+                       gpu_heaps.cause);
     } else {
-        note_ready(doctor, "mlx5", chosen, registers);
+        note_ready(doctor, "mlx5", chosen, gpu_heaps);
+        if (doctor->gpu_count > 0) {
+            check_doorbells(doctor, settings);
+        }
     }
 }
 
@@ -206,15 +236,15 @@ void ww_check_networks(ww_doctor *doctor, const ww_settings *settings) {
     port chosen;
     choose_port(&chosen, doctor, settings);
     check_memlock(doctor, &chosen, settings->heap_size);
-    bool registers = check_registration(doctor, &chosen);
+    hindrance gpu_heaps = hinder_gpu_heaps(doctor, check_registration(doctor, &chosen));
     if (*chosen.obstacle) {
         ww_doctor_note(
             doctor, "verbs",
             judge_absence(settings->network == WW_NETWORK_VERBS, chosen.found || *settings->nic),
             chosen.remedy, "cannot run: %s", chosen.obstacle);
     } else {
-        note_ready(doctor, "verbs", &chosen, registers);
+        note_ready(doctor, "verbs", &chosen, gpu_heaps);
     }
-    check_mlx5(doctor, &chosen, settings->network == WW_NETWORK_MLX5, registers);
+    check_mlx5(doctor, &chosen, settings, gpu_heaps);
     check_ucx(doctor, settings->network);
 }

@@ -289,12 +289,15 @@ static void registration_is_judged(void **state) {
     assert_says("dma-buf", WARNING, "5.12");
     assert_says("peermem", WARNING, "modprobe nvidia_peermem");
     assert_says("verbs", WARNING, "staged through pinned memory");
+    assert_says("mlx5", WARNING, "cannot run with GPU heaps, since the NIC cannot register");
     put("sys/module/nvidia_peermem/version", "580\n");
     examine();
     assert_says("peermem", OK, "is loaded");
     assert_says("verbs", OK, "mlx5_0:1");
     examine_with(doctor->gpus[0].orders_rdma = false);
     assert_says("verbs", WARNING, "does not order RDMA writes");
+    examine_with(doctor->gpus[0].orders_rdma = false; settings.network = WW_NETWORK_MLX5);
+    assert_says("mlx5", FAILED, "cannot run with GPU heaps, since the GPU does not order");
     examine_with(doctor->gpus[0].peer_pages = false);
     assert_says("peermem", WARNING, "does not offer GPUDirect RDMA");
 
@@ -308,6 +311,27 @@ static void registration_is_judged(void **state) {
     put("proc/self/uid_map", "         0       1000          1\n");
     examine_with(doctor->memlock = 8 * MIB);
     assert_says("memlock", WARNING, "ulimit -l unlimited");
+}
+
+static void the_ringer_of_doorbells_is_foretold(void **state) {
+    (void)state;
+    start_machine();
+    add_three_nics();
+    put("proc/self/uid_map", "         0          0 4294967295\n");
+    put("proc/self/status", "Name:\tx\nCapEff:\t0000000000004000\n");
+    put("proc/driver/nvidia/params", "RegistryDwords: \"PeerMappingOverride=0;\"\n");
+    examine();
+    assert_says("doorbells", INFO, "a CPU thread rings for them");
+    examine_with(settings.network = WW_NETWORK_MLX5);
+    assert_says("doorbells", WARNING, "or run as root");
+    put("proc/self/status", "Name:\tx\nCapEff:\t0000000000200000\n");
+    examine();
+    assert_says("doorbells", OK, "is root");
+    put("proc/driver/nvidia/params", "RegistryDwords: \"PeerMappingOverride=1;\"\n");
+    examine();
+    assert_says("doorbells", OK, "has PeerMappingOverride=1");
+    examine_with(settings.cpu_doorbell = true);
+    assert_says("doorbells", INFO, "WARPWAY_CPU_DOORBELL");
 }
 
 static void each_network_says_why_it_cannot_run(void **state) {
@@ -365,6 +389,7 @@ int main(int argc, char **argv) {
         RIG_TEST(ports_and_gids_are_judged),
         RIG_TEST(pairs_of_gpu_and_nic_are_judged),
         RIG_TEST(registration_is_judged),
+        RIG_TEST(the_ringer_of_doorbells_is_foretold),
         RIG_TEST(each_network_says_why_it_cannot_run),
         RIG_TEST(libraries_are_found_without_being_loaded),
     };
