@@ -46,6 +46,9 @@ typedef struct ww_context_options {
     const char *gid_index; /* "auto" or a number */
     uint64_t queue_pairs;
     ww_switch cpu_doorbell;
+    uint64_t traffic_class;
+    uint64_t service_level;
+    uint64_t pkey_index;
 } ww_context_options;
 
 typedef struct ww_setting {

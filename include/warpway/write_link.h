@@ -28,10 +28,11 @@ typedef struct ww_write_port {
     uint8_t gid[16];
     uint32_t gid_type; /* a ww_gid_type */
     uint32_t lid;
-    uint32_t mtu; /* in bytes */
+    uint32_t mtu;    /* in bytes */
+    uint32_t global; /* 1 if its packets have a global route header, even within a subnet */
 } ww_write_port;
 
-/* What lets its holder write to an end. Keep it out of logs. */
+/* What lets its holder write to a target. Keep it out of logs. */
 typedef struct ww_write_access {
     uint64_t address; /* of the buffer */
     uint64_t secret;
@@ -66,9 +67,15 @@ typedef struct ww_write_end {
         capacity;   /* a power of two: the bytes that writes may reach, from the buffer's start */
     double timeout; /* WARPWAY_TIMEOUT_MS, in seconds */
     bool proxied;   /* writes pass through the proxy's thread */
+    uint32_t traffic_class; /* these three are the context's settings */
+    uint32_t service_level;
+    uint32_t pkey_index;
     /* The link owns these. */
     const char *network; /* as ww_heap_network */
     const char *staged;  /* why RDMA does not reach the buffer; NULL if it does, and over ucx */
+    /* With mlx5, once connected; else NULL. */
+    const char *ringer;   /* of the doorbells: "kernels", "issuers" or "a CPU thread" */
+    const char *unmapped; /* why a CPU thread rings though it was not asked to, or NULL */
 } ww_write_end;
 
 typedef struct ww_write_link ww_write_link;

@@ -180,6 +180,21 @@ static const declaration declarations[] = {
      FIELD(cpu_doorbell),
      0,
      0},
+    {{"WARPWAY_TRAFFIC_CLASS", "0", "of verbs' and mlx5's packets; on RoCE v2, 4 times the DSCP"},
+     NUMBER,
+     FIELD(traffic_class),
+     0,
+     255},
+    {{"WARPWAY_SERVICE_LEVEL", "0", "their service level; on RoCE, the priority"},
+     NUMBER,
+     FIELD(service_level),
+     0,
+     15},
+    {{"WARPWAY_PKEY_INDEX", "0", "their partition, as an index into the port's P_Key table"},
+     NUMBER,
+     FIELD(pkey_index),
+     0,
+     UINT16_MAX},
 };
 
 const ww_setting *ww_setting_at(size_t index) {

@@ -55,6 +55,9 @@ typedef struct ww_settings {
     int gid_index;         /* -1 for the best */
     uint64_t queue_pairs;
     bool cpu_doorbell;
+    uint64_t traffic_class;
+    uint64_t service_level;
+    uint64_t pkey_index;
 } ww_settings;
 
 /* Copies a caller's size-led struct, which may be older or newer than ours, or NULL. */

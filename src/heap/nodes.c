@@ -59,12 +59,14 @@ static unsigned common_threads(const ww_heap *heap) {
     return threads;
 }
 
-ww_status ww_heap_network_open(ww_heap *heap, bool one_machine, bool is_pair) {
+ww_status ww_heap_network_open(ww_heap *heap, bool one_machine, ww_network_use use) {
+    bool is_pair = use != WW_FOR_JOB;
     ww_network_options options = {.site = ww_heap_site(heap),
                                   .driver = &heap->driver,
                                   .threads = is_pair ? 1 : common_threads(heap),
                                   .one_machine = one_machine,
                                   .messages = !is_pair || is_ucx(heap),
+                                  .source_only = use == WW_FOR_SOURCE,
                                   .exposed =
                                       is_pair && !heap->gpu ? heap->pe.size : heap->pe.stride,
                                   .heartbeat = ww_heap_heartbeat(heap),
@@ -93,7 +95,7 @@ static ww_status prepare(directory *book, ww_heap *heap) {
     for (int pe = 0; pe < heap->pe.count; pe++) {
         one_machine &= ww_heap_shares_machine(heap, pe);
     }
-    WW_TRY(heap->network ? WW_OK : ww_heap_network_open(heap, one_machine, false));
+    WW_TRY(heap->network ? WW_OK : ww_heap_network_open(heap, one_machine, WW_FOR_JOB));
     ww_wire *wire = ww_network_wire(heap->network, book->thread);
     book->own.secret = ww_network_secret(heap->network, book->thread);
     book->own.card = wire->card;

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-static ww_status open_end(ww_pair_end *mine, ww_heap *heap, bool one_machine) {
+static ww_status open_end(ww_pair_end *mine, ww_heap *heap, bool one_machine, bool source_only) {
     WW_TRY(ww_heap_prepare(heap));
     heap->pe.stride = ww_heap_stride(heap, false);
     snprintf(heap->cards[1 - heap->pe.number].host_name, sizeof heap->cards->host_name,
@@ -14,7 +14,7 @@ static ww_status open_end(ww_pair_end *mine, ww_heap *heap, bool one_machine) {
     ww_status status = ww_heap_memory_create(&memory, heap);
     ww_descriptor_close(&memory);
     WW_TRY(status);
-    WW_TRY(ww_heap_network_open(heap, one_machine, true));
+    WW_TRY(ww_heap_network_open(heap, one_machine, source_only ? WW_FOR_SOURCE : WW_FOR_PAIR));
     mine->secret = ww_network_secret(heap->network, 0);
     ww_wire *wire = ww_network_wire(heap->network, 0);
     if (wire->table->transfer && !wire->card.registered && !heap->gpu) {
@@ -26,11 +26,11 @@ static ww_status open_end(ww_pair_end *mine, ww_heap *heap, bool one_machine) {
 }
 
 ww_status ww_pair_create(ww_heap **heap, ww_pair_end *mine, ww_context *context, int number,
-                         bool one_machine) {
+                         bool one_machine, bool source_only) {
     *mine = (ww_pair_end){0};
     WW_TRY(ww_context_enter(context));
     ww_status status = ww_heap_new(heap, context, number, 2);
-    status = status == WW_OK ? open_end(mine, *heap, one_machine) : status;
+    status = status == WW_OK ? open_end(mine, *heap, one_machine, source_only) : status;
     ww_context_leave(context);
     if (status != WW_OK) {
         ww_heap_destroy(*heap);

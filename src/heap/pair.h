@@ -15,9 +15,10 @@ typedef struct ww_pair_end {
 
 /* The context's settings give the heap's size, the network and the NIC. This end is PE `number`, 0
  * or 1. Over verbs and mlx5 a pair sends no messages, so a GPU heap that cannot be registered can
- * be a source, by staging, but not a target. `one_machine` is as in ww_wire_options. */
+ * be a source, by staging, but not a target. The two flags are as in ww_wire_options: over RDMA, an
+ * end that is `source_only` takes no puts, and neither makes nor serves gets. */
 ww_status ww_pair_create(ww_heap **heap, ww_pair_end *mine, ww_context *context, int number,
-                         bool one_machine);
+                         bool one_machine, bool source_only);
 ww_status ww_pair_connect(ww_heap *heap, const ww_pair_end *theirs);
 
 /* Stops the proxy and lends its wire to the calling thread. What finishes meanwhile goes to

@@ -50,10 +50,14 @@ static void describe_end(ww_write_link *link, const ww_pair_end *mine) {
     link->posts = link->in_place && !by_mlx5 && link->role == WW_WRITE_FROM_CPU;
     end->proxied = !link->posts && !by_mlx5;
     end->timeout = ww_heap_timeout(link->heap);
+    end->traffic_class = (uint32_t)link->context->settings.traffic_class;
+    end->service_level = (uint32_t)link->context->settings.service_level;
+    end->pkey_index = (uint32_t)link->context->settings.pkey_index;
     end->network = ww_heap_network(link->heap);
     end->staged =
         has_rdma(link) && !card->registered ? ww_heap_obstacle(link->heap, WW_HEAP_VERBS) : NULL;
-    end->port = (ww_write_port){.gid_type = card->gid_type, .lid = card->lid, .mtu = card->mtu};
+    end->port = (ww_write_port){
+        .gid_type = card->gid_type, .lid = card->lid, .mtu = card->mtu, .global = card->global};
     memcpy(end->port.gid, card->gid, sizeof card->gid);
     ww_write_access *access = &end->access;
     access->secret = mine->secret;
@@ -88,7 +92,8 @@ static ww_status start(ww_write_link *link, const ww_write_link_options *options
     WW_TRY(create_context(link, options));
     ww_pair_end mine;
     int number = link->role == WW_WRITE_TARGET ? WW_WRITE_TARGET_PE : 1 - WW_WRITE_TARGET_PE;
-    WW_TRY(ww_pair_create(&link->heap, &mine, link->context, number, options->one_machine));
+    WW_TRY(ww_pair_create(&link->heap, &mine, link->context, number, options->one_machine,
+                          link->role != WW_WRITE_TARGET));
     describe_end(link, &mine);
     if (link->end.staged && link->context->settings.network == WW_NETWORK_MLX5) {
         return ww_fail(WW_ERR_NO_MEMORY,
@@ -165,6 +170,7 @@ ww_status ww_write_link_connect(ww_write_link *link, const ww_write_port *port,
                                    .key = access->key,
                                    .registered = has_rdma(link),
                                    .ethernet = port->gid_type != WW_GID_INFINIBAND,
+                                   .global = port->global != 0,
                                    .gid_type = (uint8_t)port->gid_type,
                                    .lid = (uint16_t)port->lid,
                                    .mtu = (uint16_t)port->mtu,
@@ -177,6 +183,9 @@ ww_status ww_write_link_connect(ww_write_link *link, const ww_write_port *port,
     memcpy(theirs.ends.numbers, access->numbers, sizeof access->numbers);
     memcpy(theirs.ends.first_packets, access->first_packets, sizeof access->first_packets);
     WW_TRY(ww_pair_connect(link->heap, &theirs));
+    const ww_wire *wire = ww_network_wire(link->heap->network, 0);
+    link->end.ringer = wire->ringer;
+    link->end.unmapped = *wire->unmapped ? wire->unmapped : NULL;
     link->connected = true;
     return WW_OK;
 }

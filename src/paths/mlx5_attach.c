@@ -76,8 +76,8 @@ static ww_status choose_ringer(wwi_mlx5_queue *queue, char obstacle[WW_REASON_SI
                                const struct mlx5dv_qp *sends) {
     if (!*obstacle &&
         show((void **)&queue->doorbell, self, sends->bf.reg, sizeof(uint64_t), true) != WW_OK) {
-        snprintf(obstacle, WW_REASON_SIZE, "%s; load nvidia with PeerMappingOverride=1",
-                 ww_error_message());
+        snprintf(obstacle, WW_REASON_SIZE,
+                 "%s; load nvidia with PeerMappingOverride=1, or run as root", ww_error_message());
     }
     ww_mlx5_bell bell = {&sends->dbrec[MLX5_SND_DBR], sends->bf.reg, queue->number, 0};
     return queue->doorbell ? WW_OK : WW_APPEND(self->bells, bell);
@@ -135,11 +135,13 @@ void ww_mlx5_free_landing(ww_mlx5 *self) {
 static void describe_ringer(ww_mlx5 *self, const char *obstacle) {
     char *text = self->wire.description;
     size_t used = strlen(text);
+    const char *issuers = self->options.gpu ? "kernels" : "issuers";
+    self->wire.ringer = *obstacle ? "a CPU thread" : issuers;
     snprintf(text + used, sizeof self->wire.description - used,
-             *obstacle           ? ", a CPU thread rings the doorbells (%s)"
-             : self->options.gpu ? ", kernels ring the doorbells%s"
-                                 : ", issuers ring the doorbells%s",
-             obstacle);
+             *obstacle ? ", %s rings the doorbells (%s)" : ", %s ring the doorbells%s",
+             self->wire.ringer, obstacle);
+    snprintf(self->wire.unmapped, sizeof self->wire.unmapped, "%s",
+             self->options.cpu_doorbell ? "" : obstacle);
 }
 
 static ww_status fill_state(kernel_state *state, ww_mlx5 *self, size_t queues) {

@@ -65,6 +65,11 @@ static ww_status open_device(ww_verbs *self) {
     if (number) {
         return ww_verbs_fail(self, number, "read its limits");
     }
+    if (options->pkey_index && options->pkey_index >= device->port.pkey_tbl_len) {
+        return ww_fail(
+            WW_ERR_INVALID, "WARPWAY_PKEY_INDEX is %u, but the table of %s:%d has %u entries",
+            options->pkey_index, device->nic.name, device->nic.port, device->port.pkey_tbl_len);
+    }
     if (!device->port.max_msg_sz) {
         device->port.max_msg_sz = UINT32_C(1) << 30;
     }
@@ -72,10 +77,15 @@ static ww_status open_device(ww_verbs *self) {
     return device->domain ? WW_OK : ww_verbs_fail(self, errno, "allocate a protection domain");
 }
 
-static void describe_port(ww_wire_card *card, const ww_verbs_device *device) {
-    /* Linux offers atomics only where their operands and results are in the host's byte order. */
+static void describe_port(ww_verbs *self) {
+    ww_wire_card *card = &self->wire.card;
+    const ww_verbs_device *device = &self->device;
+    /* Linux's mlx5_ib says NONE unless replies come in the host's byte order: see get_atomic_caps.
+     */
     card->atomics = device->limits.atomic_cap != IBV_ATOMIC_NONE;
     card->ethernet = device->nic.ethernet;
+    /* The traffic class travels in that header. */
+    card->global = (device->port.flags & IBV_QPF_GRH_REQUIRED) || self->options.traffic_class;
     card->gid_type = (uint8_t)device->gid.type;
     memcpy(card->gid, device->gid.bytes, sizeof card->gid);
     card->lid = device->port.lid;
@@ -138,7 +148,7 @@ static ww_status open_receives(ww_verbs *self) {
 
 static ww_status start(ww_verbs *self) {
     WW_TRY(open_device(self));
-    describe_port(&self->wire.card, &self->device);
+    describe_port(self);
     WW_TRY(allocate(self));
     WW_TRY(open_completions(self));
     WW_TRY(ww_verbs_register(self));

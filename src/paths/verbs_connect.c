@@ -53,11 +53,12 @@ static ww_status create_pairs(const ww_verbs *self, ww_verbs_link *link) {
 /* A mask names the fields of an ibv_qp_attr that count, so the others need no valid value. */
 // NOLINTBEGIN(bugprone-invalid-enum-default-initialization)
 static ww_status initialise(const ww_verbs *self, struct ibv_qp *queue_pair) {
+    int access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
+                 (self->wire.card.atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
     struct ibv_qp_attr state = {.qp_state = IBV_QPS_INIT,
+                                .pkey_index = self->options.pkey_index,
                                 .port_num = (uint8_t)self->device.nic.port,
-                                .qp_access_flags =
-                                    IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
-                                    (self->wire.card.atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0)};
+                                .qp_access_flags = self->options.source_only ? 0 : access};
     int number = ww_ibv.ibv_modify_qp(
         queue_pair, &state, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
     return number ? ww_verbs_fail(self, number, "initialise a queue pair") : WW_OK;
@@ -173,13 +174,17 @@ static ww_status check_ends(const ww_verbs_link *link, const ww_wire_ends *ends)
 
 static struct ibv_ah_attr address_of(const ww_verbs *self, const ww_wire_card *card) {
     const ww_verbs_device *device = &self->device;
-    struct ibv_ah_attr address = {.dlid = card->lid, .port_num = (uint8_t)device->nic.port};
-    /* Within one InfiniBand subnet, whose prefix leads the GID, the LID is enough. */
+    struct ibv_ah_attr address = {.dlid = card->lid,
+                                  .sl = self->options.service_level,
+                                  .port_num = (uint8_t)device->nic.port};
+    /* Within one InfiniBand subnet, whose prefix leads the GID, the LID is enough. Both ends
+     * must come to the same answer, since a port may drop packets of the other kind. */
     if (!is_unset(card->gid) &&
-        (card->ethernet || !card->lid || (device->port.flags & IBV_QPF_GRH_REQUIRED) ||
+        (card->ethernet || !card->lid || card->global || self->wire.card.global ||
          memcmp(card->gid, device->gid.bytes, 8) != 0)) {
         address.is_global = 1;
         address.grh.sgid_index = (uint8_t)device->gid.index;
+        address.grh.traffic_class = self->options.traffic_class;
         address.grh.hop_limit = UINT8_MAX;
         memcpy(address.grh.dgid.raw, card->gid, sizeof card->gid);
     }

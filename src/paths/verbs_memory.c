@@ -63,7 +63,7 @@ static ww_status register_dma_buf(ww_verbs *self, int access) {
 
 static ww_status register_gpu(const char **method, ww_verbs *self, int access) {
     const ww_wire_options *options = &self->options;
-    WW_TRY(ww_gpu_rdma_check_order(options->gpu));
+    WW_TRY(options->source_only ? WW_OK : ww_gpu_rdma_check_order(options->gpu));
     *method = "GPU memory registered by dma-buf";
     if (register_dma_buf(self, access) == WW_OK) {
         return WW_OK;
@@ -86,6 +86,7 @@ static ww_status register_heap(const char **method, ww_verbs *self) {
     const ww_wire_options *options = &self->options;
     int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
                  (self->wire.card.atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+    access = options->source_only ? 0 : access; /* the adapter may always read for this end */
     if (!options->heap_size) {
         return ww_fail(WW_ERR_INVALID, "there is no heap");
     }

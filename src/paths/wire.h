@@ -43,8 +43,12 @@ typedef struct ww_wire_options {
     ww_wire_handlers handlers;
     bool one_machine; /* every peer is on this one, so nothing need listen beyond loopback */
     bool messages;    /* false toward a peer that knows only RDMA */
+    bool source_only; /* RDMA only reads the heap, and only for this end's own writes */
     const char *nic;  /* as for ww_nic_choose */
     int gid_index;
+    uint8_t traffic_class;
+    uint8_t service_level;
+    uint16_t pkey_index;
     unsigned turn;
     unsigned queue_pairs; /* to each peer, for the host; with mlx5, as many again for kernels */
     bool cpu_doorbell;    /* mlx5: even where the kernel could ring */
@@ -62,6 +66,7 @@ typedef struct ww_wire_card {
     uint8_t registered; /* RDMA reaches the heap */
     uint8_t atomics;
     uint8_t ethernet;
+    uint8_t global; /* its packets have a global route header, even within a subnet */
     uint8_t gid_type;
     uint8_t gid[16];
     uint16_t lid;
@@ -127,9 +132,10 @@ struct ww_wire {
     const ww_wire_table *table;
     ww_wire_card card;
     uint64_t most_payload;
+    const char *ringer;                /* mlx5, from `attach` on: who rings the doorbells */
+    char unmapped[WW_REASON_SIZE];     /* why kernels cannot, though they were meant to */
     char unregistered[WW_REASON_SIZE]; /* why RDMA does not reach the heap */
-    char description[WW_REASON_SIZE];  /* device, GID and how memory is registered; or UCX's version
-                                        */
+    char description[WW_REASON_SIZE];  /* the device and how it is used, or UCX's transports */
 };
 
 extern const ww_wire_table ww_wire_verbs;

@@ -17,6 +17,7 @@ typedef struct ww_network_options {
     bool one_machine;
     unsigned turn;          /* this PE's number on its machine */
     bool messages;          /* without them, nothing but RDMA is tried */
+    bool source_only;       /* as in ww_wire_options */
     uint64_t exposed;       /* the bytes from the heap's start that RDMA may reach */
     double heartbeat;       /* seconds */
     _Atomic(double) *heard; /* when each PE last sent anything */

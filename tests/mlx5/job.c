@@ -76,7 +76,7 @@ void start_pair(ww_context_options options) {
     ww_status status = ww_context_create(&context, &options);
     for (int pe = 0; pe < 2 && status == WW_OK; pe++) {
         players[pe] = (player){.pe = pe};
-        status = ww_pair_create(&players[pe].heap, &ends[pe], context, pe, true);
+        status = ww_pair_create(&players[pe].heap, &ends[pe], context, pe, true, false);
     }
     for (int pe = 0; pe < 2 && status == WW_OK; pe++) {
         status = ww_pair_connect(players[pe].heap, &ends[1 - pe]);

@@ -35,8 +35,9 @@ static ww_status open_end(ww_write_link **link, ww_write_role role, const char *
     return ww_write_link_open(link, &options);
 }
 
+/* A test may have opened the target already. */
 static void join_ends(ww_write_role role, const char *network, uint32_t key_error) {
-    assert_gives(open_end(&target, WW_WRITE_TARGET, "verbs"), WW_OK);
+    assert_gives(target ? WW_OK : open_end(&target, WW_WRITE_TARGET, "verbs"), WW_OK);
     assert_gives(open_end(&source, role, network), WW_OK);
     const ww_write_end *from = ww_write_link_end(source);
     const ww_write_end *to = ww_write_link_end(target);
@@ -52,6 +53,11 @@ static int close_ends(void **unused) {
     ww_write_link_close(target);
     source = target = NULL;
     unsetenv("SOFT_NIC_GPU_MEMORY");
+    unsetenv("WARPWAY_CPU_DOORBELL");
+    unsetenv("WARPWAY_TRAFFIC_CLASS");
+    unsetenv("WARPWAY_SERVICE_LEVEL");
+    unsetenv("WARPWAY_PKEY_INDEX");
+    soft_nic_reset();
     return soft_nic_count().objects != 0;
 }
 
@@ -120,6 +126,60 @@ static void a_wrong_key_is_a_refusal(void **unused) {
     assert_gives(ww_write_link_run(&result, source, &batch), WW_ERR_INVALID);
 }
 
+static soft_nic_route route_of(const ww_write_link *link) {
+    return soft_nic_route_of(ww_write_link_end(link)->access.numbers[0]);
+}
+
+static void only_a_target_is_open_to_its_peer(void **unused) {
+    (void)unused;
+    join_ends(own_role(), "mlx5", 0);
+    assert_int_equal(soft_nic_access_of(ww_write_link_end(source)->access.key), 0);
+    assert_int_equal(route_of(source).access, 0);
+    assert_true(soft_nic_access_of(ww_write_link_end(target)->access.key) > 0);
+    assert_false(route_of(source).global || route_of(target).global);
+}
+
+static void a_route_header_that_one_end_needs_is_sent_by_both(void **unused) {
+    (void)unused;
+    soft_nic_inject((soft_nic_faults){.needs_grh = true});
+    assert_gives(open_end(&target, WW_WRITE_TARGET, "verbs"), WW_OK);
+    soft_nic_reset();
+    join_ends(own_role(), "mlx5", 0);
+    assert_false(ww_write_link_end(source)->port.global);
+    assert_true(route_of(source).global && route_of(target).global);
+}
+
+static void the_fabrics_settings_reach_the_queue_pairs(void **unused) {
+    (void)unused;
+    assert_gives(open_end(&target, WW_WRITE_TARGET, "verbs"), WW_OK);
+    setenv("WARPWAY_PKEY_INDEX", "4", 1);
+    assert_gives(open_end(&source, own_role(), "mlx5"), WW_ERR_INVALID);
+    assert_contains(ww_error_message(), "WARPWAY_PKEY_INDEX is 4");
+    setenv("WARPWAY_PKEY_INDEX", "3", 1);
+    setenv("WARPWAY_TRAFFIC_CLASS", "106", 1);
+    setenv("WARPWAY_SERVICE_LEVEL", "5", 1);
+    join_ends(own_role(), "mlx5", 0);
+    assert_int_equal(route_of(source).traffic_class, 106);
+    assert_int_equal(route_of(source).service_level, 5);
+    assert_int_equal(route_of(source).pkey_index, 3);
+    assert_true(route_of(source).global && route_of(target).global);
+}
+
+static void the_ringer_is_known_once_connected(void **unused) {
+    join_ends(own_role(), "mlx5", 0);
+    assert_string_equal(ww_write_link_end(source)->ringer, has_gpu() ? "kernels" : "issuers");
+    assert_null(ww_write_link_end(target)->ringer);
+    assert_int_equal(close_ends(unused), 0);
+    for (int asked = !has_gpu(); asked <= 1; asked++) {
+        setenv("WARPWAY_CPU_DOORBELL", asked ? "1" : "0", 1);
+        soft_nic_inject((soft_nic_faults){.no_doorbells = !asked});
+        join_ends(own_role(), "mlx5", 0);
+        assert_string_equal(ww_write_link_end(source)->ringer, "a CPU thread");
+        assert_int_equal(ww_write_link_end(source)->unmapped == NULL, asked);
+        assert_int_equal(close_ends(unused), 0);
+    }
+}
+
 static bool never(void *user) {
     (void)user;
     return false;
@@ -143,6 +203,10 @@ int run_write_link_tests(void) {
                                        WITH_ENDS(the_proxy_posts_for_a_kernel),
                                        WITH_ENDS(a_buffer_that_is_not_registered_is_staged_aloud),
                                        WITH_ENDS(a_wrong_key_is_a_refusal),
+                                       WITH_ENDS(only_a_target_is_open_to_its_peer),
+                                       WITH_ENDS(a_route_header_that_one_end_needs_is_sent_by_both),
+                                       WITH_ENDS(the_fabrics_settings_reach_the_queue_pairs),
+                                       WITH_ENDS(the_ringer_is_known_once_connected),
                                        WITH_ENDS(an_endless_batch_can_be_ended)};
     return cmocka_run_group_tests_name("write link", tests, NULL, NULL);
 }

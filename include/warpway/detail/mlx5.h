@@ -245,8 +245,8 @@ WWI_FN ww_status wwi_mlx5_post(wwi_mlx5_job *job) {
         WWI_TRY(wwi_mlx5_await(job, &job->queue->completed, job->index + 1));
     }
     if (wwi_mlx5_lands(job)) {
-        /* An atomic's reply is in the host's byte order: Linux offers mlx5's atomics only once it
-         * has put the adapter in that mode. */
+        /* An atomic's reply is in the host's byte order: Linux offers mlx5's atomics only while the
+         * adapter's atomic_req_8B_endianness_mode says so (get_atomic_caps in mlx5_ib). */
         job->old = wwi_mlx5_low_bytes(wwi_acquire(&job->queue->landing[wwi_mlx5_place(job)], 8),
                                       job->size);
         wwi_order(false);

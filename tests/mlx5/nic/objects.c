@@ -87,6 +87,25 @@ soft_nic_counts soft_nic_count(void) {
     return counts;
 }
 
+soft_nic_route soft_nic_route_of(uint32_t number) {
+    lock();
+    struct ibv_qp_attr state = soft_nic_find_pair(number)->state;
+    unlock();
+    return (soft_nic_route){state.ah_attr.is_global, state.ah_attr.grh.traffic_class,
+                            state.ah_attr.sl, state.pkey_index, state.qp_access_flags};
+}
+
+int soft_nic_access_of(uint32_t key) {
+    lock();
+    const region *found = LIST_FIRST(&soft_nic.regions);
+    while (found && found->verbs.rkey != key) {
+        found = LIST_NEXT(found, all);
+    }
+    int access = found ? found->access : -1;
+    unlock();
+    return access;
+}
+
 void soft_nic_reset(void) {
     lock();
     soft_nic.faults = (soft_nic_faults){0};
@@ -204,12 +223,17 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
 int ibv_query_port(struct ibv_context *context, uint8_t port_num,
                    struct _compat_ibv_port_attr *port_attr) {
     (void)context;
+    lock();
+    uint8_t flags = soft_nic.faults.needs_grh ? IBV_QPF_GRH_REQUIRED : 0;
+    unlock();
     *(struct ibv_port_attr *)port_attr =
         (struct ibv_port_attr){.state = IBV_PORT_ACTIVE,
                                .max_mtu = IBV_MTU_4096,
                                .active_mtu = IBV_MTU_4096,
                                .max_msg_sz = 1 << 30,
+                               .pkey_tbl_len = 4,
                                .lid = LID,
+                               .flags = flags,
                                .link_layer = IBV_LINK_LAYER_INFINIBAND};
     return port_num == 1 ? 0 : EINVAL;
 }

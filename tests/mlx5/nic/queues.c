@@ -188,6 +188,7 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask) {
         state->qp_state = attr->qp_state;
         state->qp_access_flags =
             attr_mask & IBV_QP_ACCESS_FLAGS ? attr->qp_access_flags : state->qp_access_flags;
+        state->pkey_index = attr_mask & IBV_QP_PKEY_INDEX ? attr->pkey_index : state->pkey_index;
         state->ah_attr = attr_mask & IBV_QP_AV ? attr->ah_attr : state->ah_attr;
         state->dest_qp_num = attr_mask & IBV_QP_DEST_QPN ? attr->dest_qp_num : state->dest_qp_num;
         state->rq_psn = attr_mask & IBV_QP_RQ_PSN ? attr->rq_psn : state->rq_psn;

@@ -120,6 +120,7 @@ static queue_pair *listener(const queue_pair *pair) {
     bool listens = peer && pair->state.ah_attr.dlid == LID &&
                    (peer->state.qp_state == IBV_QPS_RTR || peer->state.qp_state == IBV_QPS_RTS) &&
                    peer->state.dest_qp_num == pair->verbs.qp_num &&
+                   peer->state.ah_attr.is_global == pair->state.ah_attr.is_global &&
                    peer->state.rq_psn == pair->state.sq_psn;
     return listens ? peer : NULL;
 }
