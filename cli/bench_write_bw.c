@@ -81,17 +81,26 @@ static bool read_baseline(write_run *run) {
 }
 
 static void judge_regressions(write_run *run) {
+    const write_row *noisy = NULL;
     for (const write_row *row = run->rows; row < run->rows + run->row_count; row++) {
         const write_figure *before = write_baseline_row(&run->baseline, row->figure.bytes);
         write_change change =
             before ? write_compare(before, &row->figure, run->baseline.latency) : (write_change){0};
+        noisy = change.too_noisy && !noisy ? row : noisy;
         if (change.regressed) {
             write_failure_set(&run->failure, LAYER_MEASUREMENT,
                               "a regression: a write of %" PRIu64 " bytes takes %.0f%% longer than "
-                              "in the baseline, and the spread explains %.0f%%; the report lists "
+                              "in the baseline, and %.0f%% is allowed; the report lists "
                               "what has changed",
                               row->figure.bytes, 100 * change.slowdown, 100 * change.allowance);
         }
+    }
+    if (noisy) {
+        write_failure_set(&run->failure, LAYER_MEASUREMENT,
+                          "too noisy to compare: the repeats of %" PRIu64 " bytes, here or in the "
+                          "baseline, vary enough to hide a regression; measure both on idle "
+                          "machines, or raise -n and --repeat",
+                          noisy->figure.bytes);
     }
 }
 

@@ -74,6 +74,11 @@ void json_real(const char *key, double value) {
     yajl_gen_number(generator, text, (size_t)snprintf(text, sizeof text, "%.6g", value));
 }
 
+void json_null(const char *key) {
+    begin_value(key);
+    yajl_gen_null(generator);
+}
+
 void json_bool(const char *key, bool value) {
     begin_value(key);
     yajl_gen_bool(generator, value);

@@ -13,5 +13,6 @@ void json_text(const char *key, const char *value);
 void json_integer(const char *key, uint64_t value);
 void json_real(const char *key, double value);
 void json_bool(const char *key, bool value);
+void json_null(const char *key);
 
 #endif

@@ -13,12 +13,14 @@
 #define MOST_BYTES (4 << 20)
 #define MOST_DEPTH 16
 #define LEAST_ALLOWANCE 0.05
+#define MOST_ALLOWANCE 0.2
 
 typedef struct row {
     double bytes;
     double gbits;
     double microseconds;
     double spread;
+    bool lone; /* of one repeat, so its spread is null */
 } row;
 
 /* A stream of events, since a tree of hostile depth could not even be freed. */
@@ -27,6 +29,8 @@ typedef struct reader {
     char keys[MOST_DEPTH][32]; /* of the value being read, from the top; "" in an array */
     unsigned depth;
     bool is_record;
+    bool failed;
+    bool compared; /* with a baseline of its own, which only a run that finished is */
     row rows[WRITE_MOST_ROWS];
     size_t row_count;
     const char *fault;
@@ -53,8 +57,9 @@ static int on_start(void *state) {
         self->fault = is_row ? "it has more rows than a sweep" : "it nests too deep";
         return false;
     }
+    self->compared |= is_under(self, "baseline", 1);
     if (is_row) {
-        self->rows[self->row_count++] = (row){NAN, NAN, NAN, NAN};
+        self->rows[self->row_count++] = (row){NAN, NAN, NAN, NAN, false};
     }
     self->keys[self->depth++][0] = '\0';
     return true;
@@ -71,6 +76,7 @@ static int on_string(void *state, const unsigned char *text, size_t size) {
     keep(value, sizeof value, text, size);
     self->is_record |= is_under(self, "benchmark", 1) && strcmp(value, WRITE_BENCHMARK) == 0;
     self->baseline->latency |= is_under(self, "mode", 1) && strcmp(value, "latency") == 0;
+    self->failed |= is_under(self, "error", 1);
     bool of_client = is_under(self, "client", 2);
     for (write_fact fact = 0; (of_client || is_under(self, "server", 2)) && fact < FACT_COUNT;
          fact++) {
@@ -99,29 +105,41 @@ static int on_number(void *state, const char *text, size_t size) {
     return true;
 }
 
+static int on_null(void *state) {
+    reader *self = state;
+    if (is_under(self, "results", 3) && strcmp(self->keys[2], "spread") == 0) {
+        self->rows[self->row_count - 1].lone = true;
+    }
+    return true;
+}
+
 static bool is_within(double value, double least, double most) {
     return value >= least && value <= most;
 }
 
 static const char *take_rows(const reader *self) {
     write_baseline *baseline = self->baseline;
+    if (self->failed && !self->compared) {
+        return "it is the record of a run that failed";
+    }
     for (const row *entry = self->rows; entry < self->rows + self->row_count; entry++) {
         double value = baseline->latency ? entry->microseconds : entry->gbits;
         if (!is_within(entry->bytes, 1, WW_WRITE_MOST_BYTES) || !is_within(value, 1e-12, 1e12) ||
-            !is_within(entry->spread, 0, 1e12)) {
+            !(entry->lone || is_within(entry->spread, 0, 1e12))) {
             return "a row lacks a plausible number for its bytes, its figure or its spread";
         }
         baseline->rows[baseline->row_count++] =
-            (write_figure){(uint64_t)entry->bytes, value, entry->spread};
+            (write_figure){(uint64_t)entry->bytes, value, entry->lone ? NAN : entry->spread};
     }
     write_side_clean(&baseline->client);
     write_side_clean(&baseline->server);
-    return self->row_count ? NULL : "it has no results, like a server's or a failed run's";
+    return self->row_count ? NULL : "it has no results, like a server's";
 }
 
 /* Returns what is wrong with the text, or NULL. */
 static const char *parse(write_baseline *baseline, const unsigned char *text, size_t size) {
-    static const yajl_callbacks callbacks = {.yajl_number = on_number,
+    static const yajl_callbacks callbacks = {.yajl_null = on_null,
+                                             .yajl_number = on_number,
                                              .yajl_string = on_string,
                                              .yajl_start_map = on_start,
                                              .yajl_map_key = on_key,
@@ -175,9 +193,29 @@ const write_figure *write_baseline_row(const write_baseline *self, uint64_t byte
     return NULL;
 }
 
+static double quantile(const double *sorted, size_t count, double share) {
+    double place = share * (double)(count - 1);
+    size_t below = (size_t)place;
+    return sorted[below] + ((place - (double)below) * (sorted[below + 1] - sorted[below]));
+}
+
+double write_spread(const double *sorted, size_t count) {
+    return count < 2 ? NAN
+                     : (quantile(sorted, count, 0.75) - quantile(sorted, count, 0.25)) /
+                           quantile(sorted, count, 0.5);
+}
+
+static double known_spread(const write_figure *figure) {
+    return isnan(figure->spread) ? 0 : figure->spread;
+}
+
 write_change write_compare(const write_figure *before, const write_figure *now, bool latency) {
     double slowdown = (latency ? now->value / before->value : before->value / now->value) - 1;
-    double spreads = before->spread + now->spread;
-    double allowance = spreads > LEAST_ALLOWANCE ? spreads : LEAST_ALLOWANCE;
-    return (write_change){slowdown, allowance, slowdown > allowance};
+    double noise = known_spread(before) + known_spread(now);
+    double allowance = noise > LEAST_ALLOWANCE ? noise : LEAST_ALLOWANCE;
+    allowance = allowance < MOST_ALLOWANCE ? allowance : MOST_ALLOWANCE;
+    bool regressed = slowdown > allowance && slowdown > noise;
+    /* Beyond the cap, only a gain so large that the noise cannot hide a regression passes. */
+    bool too_noisy = !regressed && noise > MOST_ALLOWANCE && slowdown + noise > MOST_ALLOWANCE;
+    return (write_change){slowdown, allowance, regressed, too_noisy};
 }

@@ -9,9 +9,12 @@
 
 typedef struct write_figure {
     uint64_t bytes;
-    double value; /* Gbit/s; with --latency, microseconds */
-    double spread;
+    double value;  /* Gbit/s; with --latency, microseconds */
+    double spread; /* NAN for one repeat */
 } write_figure;
+
+/* Of values in rising order: their interquartile range over their median. NAN for one value. */
+double write_spread(const double *sorted, size_t count);
 
 typedef struct write_baseline {
     bool latency;
@@ -31,6 +34,7 @@ typedef struct write_change {
     double slowdown;  /* how much longer a write takes now: 0.1 for a tenth */
     double allowance; /* what noise may explain */
     bool regressed;
+    bool too_noisy; /* to show that it has not regressed */
 } write_change;
 
 write_change write_compare(const write_figure *before, const write_figure *now, bool latency);

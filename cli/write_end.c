@@ -106,6 +106,9 @@ static void describe(write_run *run, const char *device) {
     }
     if (side->rdma) {
         describe_port(side, pair);
+        write_side_set(side, FACT_TRAFFIC_CLASS, "%" PRIu32, end->traffic_class);
+        write_side_set(side, FACT_SERVICE_LEVEL, "%" PRIu32, end->service_level);
+        write_side_set(side, FACT_PKEY_INDEX, "%" PRIu32, end->pkey_index);
     }
     write_side_clean(side);
 }
@@ -184,8 +187,16 @@ bool write_end_judge(write_run *run) {
 }
 
 bool write_end_connect(write_run *run, const ww_write_access *access) {
-    run->connected = ww_write_link_connect(run->link, &run->other.port, access) == WW_OK;
-    return run->connected ||
-           write_fail(&run->failure, LAYER_CONNECTION, "cannot connect to the %s's end: %s",
-                      run->socket.role, ww_error_message());
+    if (ww_write_link_connect(run->link, &run->other.port, access) != WW_OK) {
+        return write_fail(&run->failure, LAYER_CONNECTION, "cannot connect to the %s's end: %s",
+                          run->socket.role, ww_error_message());
+    }
+    run->connected = true;
+    const ww_write_end *end = ww_write_link_end(run->link);
+    write_side_set(&run->own, FACT_RINGER, "%s", end->ringer ? end->ringer : "");
+    if (end->unmapped) {
+        write_warn(run, "a CPU thread rings the doorbells, since kernels cannot: %s",
+                   end->unmapped);
+    }
+    return true;
 }

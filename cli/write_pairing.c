@@ -174,6 +174,12 @@ bool write_pairing_choose(write_run *run) {
     }
     write_pairing *pair = &run->pairing;
     pair->by_gpu = pair->gpu >= 0 && !(flags->initiator && strcmp(flags->initiator, "cpu") == 0);
+    /* Kernels would carry out mlx5's puts from a GPU, whoever asked for them. */
+    if (pair->gpu >= 0 && !pair->by_gpu && strcmp(pair->via, "mlx5") == 0) {
+        write_warn(run, "this goes by verbs: with --initiator cpu and a GPU's buffer, that is "
+                        "mlx5's connection with the CPU posting");
+        pair->via = "verbs";
+    }
     pair->gid_given = gid_index != NULL;
     return !run->own.rdma || ww_nic_choose_gid(&pair->gid, &pair->nic, index) == WW_OK ||
            write_fail(&run->failure, LAYER_PAIRING, "%s", ww_error_message());

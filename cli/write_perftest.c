@@ -107,6 +107,7 @@ static void describe_server(write_run *run, const line *first) {
     server->queue_pairs = run->own.queue_pairs;
     server->port.lid = (uint32_t)first->fields[LID];
     server->port.gid_type = run->own.port.gid_type; /* perftest does not say */
+    server->port.global = has_gid(run);             /* perftest then always sends the header */
     /* With no GID, it is in this side's subnet and its LID says where. */
     for (int i = 0; i < 16; i++) {
         server->port.gid[i] = has_gid(run) ? (uint8_t)first->fields[GID + i] : run->own.port.gid[i];
@@ -156,6 +157,11 @@ static bool connect_to_server(write_run *run) {
         return write_fail(&run->failure, LAYER_USAGE,
                           "the server is perftest's, which takes only RDMA; give --via verbs, or "
                           "start `warpway bench write-bw --via ucx` there");
+    }
+    if (run->own.port.global && !has_gid(run)) {
+        return write_fail(&run->failure, LAYER_USAGE,
+                          "this port, or WARPWAY_TRAFFIC_CLASS, needs a global route header, which "
+                          "ib_write_bw sends only with a GID; give -x to both sides");
     }
     ww_write_access access = {.queue_pairs = run->own.queue_pairs};
     line ready;

@@ -3,6 +3,8 @@
 #include "json.h"
 #include "write_run.h"
 
+#include <math.h>
+
 static void json_side(const char *role, const write_side *side) {
     json_object(role);
     if (*side->command_line) {
@@ -50,7 +52,11 @@ static void json_row(const write_row *row) {
         json_real("p99_microseconds", row->p99);
         json_real("most_microseconds", row->most);
     }
-    json_real("spread", row->figure.spread);
+    if (isnan(row->figure.spread)) {
+        json_null("spread");
+    } else {
+        json_real("spread", row->figure.spread);
+    }
     json_object("paths");
     for (ww_heap_path path = 0; path < WW_WRITE_PATHS; path++) {
         if (row->path_bytes[path] > 0) {
@@ -89,6 +95,7 @@ static void json_comparison(const write_run *run) {
             json_real("slowdown", change.slowdown);
             json_real("allowance", change.allowance);
             json_bool("regressed", change.regressed);
+            json_bool("too_noisy", change.too_noisy);
             json_object_end();
         }
     }

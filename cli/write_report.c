@@ -2,6 +2,7 @@
 #include "write_run.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 #include <string.h>
 
@@ -81,6 +82,7 @@ void print_write_heading(const write_run *run) {
     if (run->given->json) {
         return;
     }
+    print_fact(&run->own, FACT_RINGER, "The doorbells are rung by ", ".\n");
     printf("The smoke run %s.%s\n\n     bytes iterations %s  spread  %-12s  bound by\n",
            run->kind->check ? "was verified" : "completed",
            run->loopback ? " This is loopback: the figures say nothing of a network." : "",
@@ -100,7 +102,11 @@ void print_write_row(const write_run *run, const write_row *row) {
     } else {
         printf(" %10.*f %11.0f", row->figure.value < 1 ? 5 : 2, row->figure.value, row->messages);
     }
-    printf(" %6.1f%% ", 100 * row->figure.spread);
+    if (isnan(row->figure.spread)) {
+        printf(" %7s ", "-");
+    } else {
+        printf(" %6.1f%% ", 100 * row->figure.spread);
+    }
     int used = 0;
     for (ww_heap_path path = 0; path < WW_WRITE_PATHS; path++) {
         used += row->path_bytes[path] ? printf(" %s", ww_heap_path_name(path)) : 0;
@@ -129,7 +135,9 @@ static void print_comparison(const write_run *run) {
         write_change change = write_compare(before, &row->figure, run->baseline.latency);
         printf("%10" PRIu64 " %10.4g %10.4g %+12.1f%% %7.1f%%%s\n", before->bytes, before->value,
                row->figure.value, 100 * change.slowdown, 100 * change.allowance,
-               change.regressed ? "  REGRESSION" : "");
+               change.regressed   ? "  REGRESSION"
+               : change.too_noisy ? "  TOO NOISY TO COMPARE"
+                                  : "");
     }
 }
 

@@ -10,7 +10,8 @@
 #define WRITE_METHOD                                                                               \
     "A repeat is timed from its first write until its last has completed; set-up, a kernel's\n"    \
     "launch and checks do not count. A figure is the median of the repeats, and its spread is\n"   \
-    "their range over it. A latency is of one write and its completion: a whole round trip."
+    "their interquartile range over it. A latency is of one write and its completion: a whole\n"   \
+    "round trip."
 
 typedef struct write_row {
     write_figure figure;
@@ -70,7 +71,7 @@ struct write_run {
     uint64_t checks;  /* that found every byte right */
     uint64_t dropped; /* callers */
     bool finished;
-    char warnings[4][512];
+    char warnings[6][512];
     size_t warning_count;
     write_failure failure;
 };

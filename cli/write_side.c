@@ -16,6 +16,7 @@ const char *const write_fact_names[FACT_COUNT] = {
     [FACT_NETWORK] = "network",
     [FACT_INITIATOR] = "initiator",
     [FACT_POSTED_BY] = "posted_by",
+    [FACT_RINGER] = "doorbells_rung_by",
     [FACT_MEMORY] = "memory",
     [FACT_GPU] = "gpu",
     [FACT_GPU_PCI] = "gpu_pci_address",
@@ -36,6 +37,9 @@ const char *const write_fact_names[FACT_COUNT] = {
     [FACT_GID] = "gid",
     [FACT_GID_INDEX] = "gid_index",
     [FACT_GID_TYPE] = "gid_type",
+    [FACT_TRAFFIC_CLASS] = "traffic_class",
+    [FACT_SERVICE_LEVEL] = "service_level",
+    [FACT_PKEY_INDEX] = "pkey_index",
 };
 
 static void clean(char *text, size_t size) {

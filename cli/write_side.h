@@ -17,6 +17,7 @@ typedef enum write_fact {
     FACT_NETWORK,
     FACT_INITIATOR,
     FACT_POSTED_BY,
+    FACT_RINGER,
     FACT_MEMORY,
     FACT_GPU,
     FACT_GPU_PCI,
@@ -37,6 +38,9 @@ typedef enum write_fact {
     FACT_GID,
     FACT_GID_INDEX,
     FACT_GID_TYPE,
+    FACT_TRAFFIC_CLASS,
+    FACT_SERVICE_LEVEL,
+    FACT_PKEY_INDEX,
     FACT_COUNT
 } write_fact;
 
@@ -52,7 +56,7 @@ typedef struct write_side {
     uint32_t queue_pairs;
     uint32_t port_mbits; /* these two are 0 if unknown */
     uint32_t pcie_mbits; /* of the narrowest link that the bytes cross */
-    char command_line[1020];
+    char command_line[1024];
     char facts[FACT_COUNT][WRITE_FACT_SIZE]; /* "" where one does not apply */
 } write_side;
 

@@ -145,7 +145,7 @@ static bool repeat(write_row *row, write_run *run, ww_write_batch batch) {
         return write_fail(&run->failure, LAYER_MEASUREMENT,
                           "the initiator's clock is too coarse to time these writes");
     }
-    row->figure = (write_figure){batch.bytes, value, (values[run->repeats - 1] - *values) / value};
+    row->figure = (write_figure){batch.bytes, value, write_spread(values, run->repeats)};
     row->iterations = batch.count;
     row->messages = latencies ? 1e6 / value : value / 8e-9 / (double)batch.bytes;
     row->evidence = gather(run, row, &total);

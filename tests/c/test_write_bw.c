@@ -4,6 +4,8 @@
 
 #include "machine.h"
 
+#include <math.h>
+
 static void each_bound_needs_its_evidence(void **state) {
     (void)state;
     static const struct {
@@ -58,6 +60,29 @@ static void a_regression_exceeds_both_spreads(void **state) {
         assert_int_equal(write_compare(&cases[i].before, &cases[i].now, cases[i].latency).regressed,
                          cases[i].regressed);
     }
+}
+
+static void noise_hides_no_regression(void **state) {
+    (void)state;
+    static const struct {
+        write_figure before;
+        write_figure now;
+        bool too_noisy;
+    } cases[] = {
+        {{8, 21.4, 0.4}, {8, 15.6, 0.44}, true}, {{8, 100, 0.3}, {8, 100, 0}, true},
+        {{8, 100, 0.3}, {8, 200, 0}, false},     {{8, 100, 0.1}, {8, 90, 0.05}, false},
+        {{8, 100, NAN}, {8, 97, NAN}, false},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        write_change change = write_compare(&cases[i].before, &cases[i].now, false);
+        assert_int_equal(change.too_noisy, cases[i].too_noisy);
+        assert_true(!change.regressed && change.allowance >= 0.05 && change.allowance <= 0.2);
+    }
+    assert_true(
+        write_compare(&(write_figure){8, 100, NAN}, &(write_figure){8, 90, 0}, false).regressed);
+    assert_true(write_spread((double[]){1, 99, 100, 101, 900}, 5) == 0.02);
+    assert_true(write_spread((double[]){90, 110}, 2) == 0.1);
+    assert_true(isnan(write_spread((double[]){5}, 1)));
 }
 
 static const write_side roce = {
@@ -162,14 +187,30 @@ static void the_nearest_pair_is_chosen(void **state) {
     assert_string_equal(pair_for("0", "mlx5_9"), "pairing");
 }
 
+static void the_cpu_posts_from_a_gpu_by_verbs(void **state) {
+    (void)state;
+    static const char *const cases[][3] = {
+        {"cuda", "cpu", "verbs"}, {"cuda", "gpu", "mlx5"}, {"cpu", "cpu", "mlx5"}};
+    static write_run run;
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        arguments given = {.via = "mlx5", .device = cases[i][0], .write.initiator = cases[i][1]};
+        run = (write_run){.given = &given, .is_client = true};
+        assert_true(write_pairing_choose(&run));
+        assert_string_equal(run.pairing.via, cases[i][2]);
+        assert_int_equal(strstr(run.warnings[0], "goes by verbs") != NULL, i == 0);
+    }
+}
+
 int main(int argc, char **argv) {
     support_start(argc, argv);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_bound_needs_its_evidence),
         cmocka_unit_test(a_regression_exceeds_both_spreads),
+        cmocka_unit_test(noise_hides_no_regression),
         cmocka_unit_test(sides_that_differ_are_named),
         cmocka_unit_test(loopback_needs_both_the_address_and_the_port),
         cmocka_unit_test(the_nearest_pair_is_chosen),
+        cmocka_unit_test(the_cpu_posts_from_a_gpu_by_verbs), /* on the machine of the last */
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -15,6 +15,7 @@ from write_sides import ACCESS, CHECK, SIDE, Server, Side, change, client, liste
 UCX = ["--via", "ucx"]
 HOST = [*UCX, "--device", "cpu"]
 QUICK = [*HOST, "-n", 20, "--repeat", 2]
+ONCE = [*HOST, "-n", 20, "--repeat", 1]  # so that no noise is seen
 ENDLESS = ["-n", 10**9, "-s", "4K"]
 HASTY = {"WARPWAY_TIMEOUT_MS": "400"}
 BOUNDS = {"GPU issue rate", "CPU issue rate", "proxy", "PCIe or pairing", "unknown"}
@@ -60,7 +61,7 @@ def test_a_sweep_is_verified_and_recorded(server, initiator):
     assert record["client"]["initiator"] == ("cpu" if initiator is HOST else "gpu")
     assert os.uname().release in record["server"]["kernel"]
     assert "-a -s 300001" in record["client"]["command_line"]
-    assert "UCX" in record["client"]["network"]
+    assert re.fullmatch(r"UCX [\d.]+ with tcp", record["client"]["network"])
     assert "127.0.0.1" in server.listening
 
 
@@ -79,7 +80,7 @@ def test_the_tables_echo_both_sides(initiator):
         shown = client(server.port, *initiator, "--repeat", 1, text=True).end()
         served = server.end()
     assert re.search(r"Client \(this side\).*Server \(other side\).*was verified", shown, re.S)
-    assert re.search(r"\n +65536 +\d+ +[\d.]+ +\d+ +0.0%  ucx +\w", shown)
+    assert re.search(r"\n +65536 +\d+ +[\d.]+ +\d+ +-  ucx +\w", shown)
     assert "Client (other side)" in served
     assert "Verified: yes" in shown
     assert "Verified: yes" in served
@@ -258,7 +259,7 @@ def test_losing_a_side_ends_the_other(initiator, victim, how):
 
 @pytest.fixture(scope="module")
 def baseline():
-    return run_pair(*QUICK)
+    return run_pair(*ONCE)
 
 
 def altered(baseline, **row):
@@ -273,7 +274,7 @@ def altered(baseline, **row):
 def test_a_baseline_lists_changes(baseline, tmp_path, encoding):
     text = json.dumps(altered(baseline, gbits_per_second=1e-9), indent=2, sort_keys=True)
     (tmp_path / "old").write_text(text, encoding, newline="\r\n")
-    compared = json.loads(run_pair(*QUICK, "--baseline", tmp_path / "old"))["baseline"]
+    compared = json.loads(run_pair(*ONCE, "--baseline", tmp_path / "old"))["baseline"]
     assert [(one["side"], one["fact"], one["before"]) for one in compared["changes"]] == [
         ("client", "firmware", "1.0"),
         ("server", "kernel", "Linux 2.6 é"),
@@ -283,12 +284,21 @@ def test_a_baseline_lists_changes(baseline, tmp_path, encoding):
 
 def test_a_regression_fails(baseline, tmp_path):
     (tmp_path / "old").write_text(json.dumps(altered(baseline, gbits_per_second=1e9)))
-    flags = [*QUICK, "--baseline", tmp_path / "old"]
+    flags = [*ONCE, "--baseline", tmp_path / "old"]
     record = json.loads(run_pair(*flags, status=1))
     assert (record["layer"], record["verified"]) == ("measurement", True)
     assert record["baseline"]["results"][0]["regressed"] is True
     shown = run_pair(*flags, status=1, text=True)
     assert re.search(r'server kernel: was "Linux 2.6 é".*65536.*REGRESSION', shown, re.S)
+
+    # Its record is a baseline still, and this one's noise could hide anything.
+    assert record["results"][0]["spread"] is None
+    record["results"][0]["spread"] = 1e9
+    (tmp_path / "old").write_text(json.dumps(record))
+    record = json.loads(run_pair(*flags, status=1))
+    assert "too noisy to compare" in record["error"]
+    [row] = record["baseline"]["results"]
+    assert (row["allowance"], row["regressed"], row["too_noisy"]) == (0.2, False, True)
 
 
 def test_a_bad_baseline_is_refused_before_connecting(baseline, tmp_path):
@@ -307,6 +317,7 @@ def test_a_bad_baseline_is_refused_before_connecting(baseline, tmp_path):
         ('{"results": [1, [2]]}', "not a record"),
         ('{"benchmark": "write-bw"}', "no results"),
         (json.dumps({"results": [{}] * 99}), "more rows"),
+        (json.dumps({**altered(baseline), "error": "connection: lost"}), "a run that failed"),
         (json.dumps(altered(baseline, spread="small")), "plausible"),
         (json.dumps(altered(baseline, gbits_per_second=0)), "plausible"),
         (json.dumps(altered(baseline, bytes=7)), "try -s 7"),

@@ -41,7 +41,8 @@ def warpway_verifies_and_the_record_holds_no_access():
             seen.append(struct.unpack_from("=Q", body, sides.ADDRESS)[0])
 
     with Server(*SMALL, "-q", 2) as server, relay(server.port, note) as port:
-        side = client(port, "-d", "rxe0", "--gid-index", 1, "-q", 2, "-a", "-s", 9, *QUICK)
+        flags = ["-d", "rxe0", "--gid-index", 1, "-q", 2, "-a", "-s", 9, *QUICK]
+        side = client(port, *flags, WARPWAY_TRAFFIC_CLASS="104", WARPWAY_SERVICE_LEVEL="3")
         record = side.record()
         assert (record["verified"], server.record()["verified"]) == (True, True)
     assert [row["paths"] for row in record["results"]] == [{"verbs": 40 * n} for n in (2, 4, 8, 9)]
@@ -49,8 +50,10 @@ def warpway_verifies_and_the_record_holds_no_access():
     for role in ("client", "server"):
         echoed = [record[role][fact] for fact in ("nic", "gid", "gid_type")]
         assert echoed == ["rxe0:1", f"::ffff:{OWN_ADDRESS}", "RoCE v2"], echoed
+    fabric = [record["client"][fact] for fact in ("traffic_class", "service_level", "pkey_index")]
+    assert fabric == ["104", "3", "0"], fabric
     [address] = seen
-    assert not re.search(f"{address}|{address:x}|key|qpn|psn|0x", side.out + server.out, re.I)
+    assert not re.search(f"{address}|{address:x}|(?<!p)key|qpn|psn|0x", side.out + server.out, re.I)
 
 
 def latency_is_measured():
@@ -122,13 +125,16 @@ def a_gid_of_another_port_needs_the_flag():
 def beyond_loopback_the_server_wants_the_flag_too():
     flags = ["--via", "ucx", "--device", "cpu", *SMALL]
     only_tcp = {"UCX_TLS": "tcp", "UCX_MODULES": "^ib,rdmacm"}
-    for trust in ([], ["--trusted-fabric"]):
-        with Server(*flags, *trust, "--bind", OWN_ADDRESS, **only_tcp) as server:
-            side = client(
-                server.port, *flags, *QUICK, "--trusted-fabric", host=OWN_ADDRESS, **only_tcp
-            )
+    # UCX's own choice of transports. From 1.14 on it has UD, which Soft-RoCE delivers only so.
+    any_transport = {"UCX_UD_VERBS_ETH_DGID_CHECK": "n"}
+    for trust, ucx in (([], only_tcp), (["--trusted-fabric"], any_transport)):
+        with Server(*flags, *trust, "--bind", OWN_ADDRESS, **ucx) as server:
+            side = client(server.port, *flags, *QUICK, "--trusted-fabric", host=OWN_ADDRESS, **ucx)
             if trust:
-                assert (side.record()["loopback"], server.record()["verified"]) == (False, True)
+                record = side.record()
+                assert (record["loopback"], server.record()["verified"]) == (False, True)
+                network = record["client"]["network"]
+                assert ("_verbs" in network) != network.startswith("UCX 1.13"), network
             else:
                 side.fails("usage", "the server says")
                 server.fails("usage", "--trusted-fabric")

@@ -12,7 +12,7 @@ import threading
 PROGRAM = os.environ.get("WARPWAY_COMMAND", os.path.dirname(__file__) + "/../../build/warpway")
 SIDE, ACCESS, CHECK, PULSE, DONE, FAILURE = range(1, 7)
 # Offsets in write_side and ww_write_access.
-GID, GID_TYPE, TEXTS = 8, 24, 52
+GID, GID_TYPE, TEXTS = 8, 24, 56
 ADDRESS, SECRET, KEY, NUMBERS, WORKER_SIZE = 0, 8, 16, 28, 92
 PATIENCE = 60
 
