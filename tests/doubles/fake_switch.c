@@ -82,12 +82,14 @@ SUCCEEDS(cuMemHostGetDevicePointer, (CUdeviceptr *pdptr, void *p, unsigned Flags
          *pdptr = (CUdeviceptr)p)
 SUCCEEDS(cuMemcpyAsync, (CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream),
          memcpy((void *)dst, (void *)src, ByteCount))
+SUCCEEDS(cuStreamCreateWithPriority, (CUstream *phStream, unsigned flags, int priority),
+         cuStreamCreate(phStream, flags))
+/* The only launch is the quiet of a PE that leaves, and has put nothing. */
+SUCCEEDS(cuLaunchKernel, (CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
+                          unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,
+                          unsigned sharedMemBytes, CUstream hStream, void **kernelParams, void **extra),
+         INSIST(gridDimX * blockDimX == 1))
 /* New memory is zero already. */
-CUresult cuStreamCreateWithPriority(CUstream *phStream, unsigned flags, int priority) {
-    (void)priority;
-    return cuStreamCreate(phStream, flags);
-}
-
 SUCCEEDS(cuMemsetD8Async, (CUdeviceptr dstDevice, unsigned char uc, size_t N, CUstream hStream),
          INSIST(uc == 0))
 SUCCEEDS(cuMemGetAllocationGranularity, (size_t *granularity, const CUmemAllocationProp *prop,

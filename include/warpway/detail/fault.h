@@ -2,7 +2,11 @@
 #ifndef WARPWAY_DETAIL_FAULT_H
 #define WARPWAY_DETAIL_FAULT_H
 
+#include <warpway/detail/layout.h>
+
+#if WWI_HAS_FAR
 #include <warpway/detail/delivery.h>
+#endif
 
 /* Keeps the first word, and returns the one that stands. Pinned memory has no atomics, so of two
  * at once either may stay. */
@@ -55,11 +59,12 @@ WWI_FN void wwi_renew(wwi_patience *patience) {
 }
 
 WWI_OUTLINED uint64_t wwi_look(wwi_state *state, uint64_t waited, int peer, uint64_t about) {
+#if WWI_HAS_FAR
     WWI_ROLLED
-    for (unsigned list = 0, errands = 0; WWI_HAS_FAR && list < state->network_rings && errands < 64;
-         errands++) {
+    for (unsigned list = 0, errands = 0; list < state->network_rings && errands < 64; errands++) {
         list += !wwi_deliver_if_overdue(&state->deliveries[list]);
     }
+#endif
     /* A peer that fails says so before it leaves. */
     bool left = peer >= 0 && wwi_acquire(&state->health->left[peer], 1);
     uint64_t failure = wwi_acquire(&state->health->failure, 8);
