@@ -221,7 +221,8 @@ static void check_mlx5(ww_doctor *doctor, const port *chosen, const ww_settings 
 
 static void check_ucx(ww_doctor *doctor, int network) {
     if (doctor->libraries.ucx) {
-        ww_doctor_note(doctor, "ucx", WW_VERDICT_OK, "", "libucp.so.0 is installed%s",
+        ww_doctor_note(doctor, "ucx", WW_VERDICT_OK, "",
+                       "libucp.so.0 is installed, and keeps to TCP unless UCX_TLS is set%s",
                        network == WW_NETWORK_AUTO ? "; this is the default between nodes" : "");
     } else {
         ww_doctor_note(doctor, "ucx",

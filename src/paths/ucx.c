@@ -547,7 +547,7 @@ static ww_status open_wire(ww_wire **opened, const ww_wire_options *options) {
     wire->handlers = options->handlers;
     wire->queue_end = &wire->queued;
     wire->count = options->count;
-    wire->uncached = ww_ucx_is_uncached(options->one_machine);
+    wire->uncached = ww_ucx_is_uncached();
     for (int i = 0; i < wire->count; i++) {
         wire->peers[i].wire = wire;
     }

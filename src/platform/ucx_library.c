@@ -180,29 +180,18 @@ static void prefer_for_tcp(ucp_config_t *config, const char *name, const char *v
     }
 }
 
-static bool is_on_loopback(bool one_machine) {
-    return one_machine && !user_sets("", "NET_DEVICES");
-}
-
-/* With RDMA transports, UCX 1.13 fails an assertion if an endpoint breaks, or is closed, while its
- * request to connect still waits to be sent. Leaving out UD alone does not prevent that. */
-static bool prefers_only_tcp(bool one_machine) {
-    return is_on_loopback(one_machine) || loaded.minor < 14;
-}
-
 /* The cache patches mmap and munmap for the whole process, and only RDMA gains by it. */
-bool ww_ucx_is_uncached(bool one_machine) {
-    return (prefers_only_tcp(one_machine) && !user_sets("", "TLS")) ||
-           access("/dev/infiniband", F_OK) != 0;
+bool ww_ucx_is_uncached(void) {
+    return !user_sets("", "TLS") || access("/dev/infiniband", F_OK) != 0;
 }
 
 static void configure(ucp_config_t *config, bool one_machine) {
-    if (is_on_loopback(one_machine)) {
+    if (one_machine) {
         prefer(config, "NET_DEVICES", "lo");
     }
-    /* Shared memory is the `peer` path's job, and the GPU transports would call CUDA. */
-    prefer(config, "TLS", prefers_only_tcp(one_machine) ? "tcp" : "^sm,cuda,rocm");
-    if (ww_ucx_is_uncached(one_machine)) {
+    /* The others are opt-in: they have run on no real NIC, and are slow to report a dead peer. */
+    prefer(config, "TLS", "tcp");
+    if (ww_ucx_is_uncached()) {
         prefer(config, "RCACHE_ENABLE", "n");
         /* Without rendezvous, a message of several segments would be copied twice on arrival. */
         prefer(config, "RNDV_THRESH", "259K");

@@ -54,7 +54,7 @@ void ww_ucx_leave(void);
 const char *ww_ucx_explain(ucs_status_t status);
 
 /* Whether UCX will have nothing but TCP to use, and so runs without its registration cache. */
-bool ww_ucx_is_uncached(bool one_machine);
+bool ww_ucx_is_uncached(void);
 
 /* A context for active messages in host memory, and its worker. The user's UCX_* variables win over
  * every choice made here. After a failure, release whichever of the two is not NULL. */

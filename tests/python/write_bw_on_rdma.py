@@ -125,16 +125,14 @@ def a_gid_of_another_port_needs_the_flag():
 def beyond_loopback_the_server_wants_the_flag_too():
     flags = ["--via", "ucx", "--device", "cpu", *SMALL]
     only_tcp = {"UCX_TLS": "tcp", "UCX_MODULES": "^ib,rdmacm"}
-    # UCX's own choice of transports. From 1.14 on it has UD, which Soft-RoCE delivers only so.
-    any_transport = {"UCX_UD_VERBS_ETH_DGID_CHECK": "n"}
-    for trust, ucx in (([], only_tcp), (["--trusted-fabric"], any_transport)):
+    for trust, ucx in (([], only_tcp), (["--trusted-fabric"], {})):
         with Server(*flags, *trust, "--bind", OWN_ADDRESS, **ucx) as server:
             side = client(server.port, *flags, *QUICK, "--trusted-fabric", host=OWN_ADDRESS, **ucx)
             if trust:
                 record = side.record()
                 assert (record["loopback"], server.record()["verified"]) == (False, True)
                 network = record["client"]["network"]
-                assert ("_verbs" in network) != network.startswith("UCX 1.13"), network
+                assert network.endswith("with tcp"), network  # although there is an RDMA device
             else:
                 side.fails("usage", "the server says")
                 server.fails("usage", "--trusted-fabric")
