@@ -183,13 +183,15 @@ static void bundles_fill_and_give_way_to_single_messages(void **state) {
     ww_wire_ucx.close(self.wire);
 }
 
-/* Among this process's own descriptors. */
+/* Among this process's own descriptors, but for local sockets, of which CUDA has one. */
 static struct sockaddr_in the_only_listener(void) {
     struct sockaddr_in found = {0};
     for (int descriptor = 0; descriptor < 256; descriptor++) {
         int listens = 0;
         getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens});
-        if (listens) {
+        int family = AF_UNIX;
+        getsockopt(descriptor, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family});
+        if (listens && family != AF_UNIX) {
             assert_int_equal(found.sin_port, 0);
             getsockname(descriptor, (struct sockaddr *)&found, &(socklen_t){sizeof found});
         }
