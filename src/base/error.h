@@ -43,4 +43,13 @@ ww_status ww_fail_system(int number, const char *path, const char *action);
 /* This thread's last failure; copy it to carry it to another thread. */
 ww_error *ww_error_last(void);
 
+/* Makes a kept failure this thread's last, if it is one, and returns its status. */
+static inline ww_status ww_error_recall(const ww_error *kept) {
+    ww_status status = kept->status;
+    if (status != WW_OK) {
+        *ww_error_last() = *kept;
+    }
+    return status;
+}
+
 #endif

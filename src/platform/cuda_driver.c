@@ -46,10 +46,7 @@ static void load_once(void) {
 
 ww_status ww_cuda_load(void) {
     pthread_once(&once, load_once);
-    if (outcome.status != WW_OK) {
-        *ww_error_last() = outcome;
-        return outcome.status;
-    }
+    WW_TRY(ww_error_recall(&outcome));
     return loaded_by == getpid() ? WW_OK : fail_forked();
 }
 

@@ -97,18 +97,15 @@ static ww_status bind_and_start(const ww_cufile_tuning *tuning) {
 
 ww_status ww_cufile_start(const ww_cufile_tuning *tuning) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static bool tried;
+    static bool attempted;
     static ww_error outcome;
     pthread_mutex_lock(&lock);
-    if (!tried && bind_and_start(tuning) != WW_OK) {
+    if (!attempted && bind_and_start(tuning) != WW_OK) {
         outcome = *ww_error_last();
     }
-    tried = true;
+    attempted = true;
     pthread_mutex_unlock(&lock);
-    if (outcome.status != WW_OK) {
-        *ww_error_last() = outcome;
-        return outcome.status;
-    }
+    WW_TRY(ww_error_recall(&outcome));
     for (size_t i = 0; i < TUNABLE; i++) {
         uint64_t wanted = number_wanted(tuning, i);
         if (wanted > 0 && wanted != number_in_effect(numbers[i].parameter)) {

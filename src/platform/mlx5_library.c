@@ -31,8 +31,5 @@ static void load_once(void) {
 
 ww_status ww_mlx5dv_load(void) {
     pthread_once(&once, load_once);
-    if (outcome.status != WW_OK) {
-        *ww_error_last() = outcome;
-    }
-    return outcome.status;
+    return ww_error_recall(&outcome);
 }

@@ -53,14 +53,6 @@ static ww_status check(pmix_status_t result, const char *action) {
                           action, pmix.PMIx_Error_string(result));
 }
 
-static ww_status recall(const ww_error *failure) {
-    ww_status status = failure->status;
-    if (status != WW_OK) {
-        *ww_error_last() = *failure;
-    }
-    return status;
-}
-
 static pmix_info_t flag(const char *key) {
     pmix_info_t info = {.value = {.type = PMIX_BOOL, .data.flag = true}};
     snprintf(info.key, sizeof info.key, "%s", key);
@@ -128,7 +120,7 @@ static void join_once(void) {
 
 ww_status ww_pmix_describe(ww_launch *launch) {
     pthread_once(&job.once, join_once);
-    WW_TRY(recall(&job.start_failure));
+    WW_TRY(ww_error_recall(&job.start_failure));
     if (job.process && job.process != getpid()) {
         return ww_fail(WW_ERR_FORKED,
                        "the launcher's job belongs to the parent of this forked "
@@ -235,7 +227,7 @@ ww_status ww_pmix_all_gather(void *all, const void *mine, size_t size, double ti
     if (job.exchange_failure.status == WW_OK && exchange(all, mine, size, timeout) != WW_OK) {
         job.exchange_failure = *ww_error_last();
     }
-    ww_status status = recall(&job.exchange_failure);
+    ww_status status = ww_error_recall(&job.exchange_failure);
     pthread_mutex_unlock(&job.lock);
     return status;
 }

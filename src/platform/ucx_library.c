@@ -151,11 +151,7 @@ static void load_once(void) {
 
 ww_status ww_ucx_load(void) {
     pthread_once(&loaded.once, load_once);
-    ww_status status = loaded.failure.status;
-    if (status != WW_OK) {
-        *ww_error_last() = loaded.failure;
-    }
-    return status;
+    return ww_error_recall(&loaded.failure);
 }
 
 static bool user_sets(const char *prefix, const char *name) {

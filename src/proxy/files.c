@@ -233,10 +233,7 @@ ww_status ww_file_proxy_check(ww_file_proxy *proxy) {
         return WW_OK;
     }
     pthread_mutex_lock(&proxy->error_lock);
-    ww_status status = proxy->error.status;
-    if (status != WW_OK) {
-        *ww_error_last() = proxy->error;
-    }
+    ww_status status = ww_error_recall(&proxy->error);
     proxy->error.status = WW_OK;
     pthread_mutex_unlock(&proxy->error_lock);
     return status;
