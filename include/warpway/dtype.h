@@ -33,4 +33,12 @@ typedef enum ww_dtype {
 WW_API const char *ww_dtype_name(ww_dtype dtype);
 WW_API unsigned ww_dtype_bits(ww_dtype dtype);
 
+/* The fewest elements that fill whole bytes: two of F4, for one. Zeros past the last dtype. */
+typedef struct ww_dtype_block {
+    uint32_t elements;
+    uint32_t bytes;
+} ww_dtype_block;
+
+WW_API ww_dtype_block ww_dtype_block_of(ww_dtype dtype);
+
 #endif

@@ -5,6 +5,8 @@
 #include <warpway/dtype.h>
 #include <warpway/io.h>
 
+#define WW_MOST_RANK 64
+
 /* Terminated UTF-8. It has a size because JSON lets a string hold U+0000. */
 typedef struct ww_string {
     const char *text;
@@ -18,14 +20,21 @@ typedef struct ww_tensor {
     uint32_t rank;
     const uint64_t *shape;
     uint64_t bytes;
-    size_t shard;    /* which file holds it */
-    uint64_t offset; /* from the start of that file */
+    size_t shard; /* which file holds it */
+    /* From the start of that file. In a packed file, where the index lists its first chunk. */
+    uint64_t offset;
 } ww_tensor;
 
 typedef struct ww_metadata {
     ww_string key;
     ww_string value;
 } ww_metadata;
+
+typedef enum ww_format {
+    WW_FORMAT_SAFETENSORS = 0,
+    WW_FORMAT_PACKED = 1,
+    WW_FORMAT_GGUF = 2
+} ww_format;
 
 typedef struct ww_shard {
     const char *path;
@@ -34,6 +43,7 @@ typedef struct ww_shard {
     size_t metadata_count;
     const ww_metadata *metadata; /* without the entries that a Warpway save adds */
     bool has_checksums;
+    ww_format format;
 } ww_shard;
 
 /* The checked headers of a model, with its files held open. It needs no context and no GPU, never

@@ -28,6 +28,7 @@
 #include <warpway/stream.h>
 #include <warpway/team.h>
 #include <warpway/text.h>
+#include <warpway/transform.h>
 #include <warpway/write_link.h>
 
 #endif

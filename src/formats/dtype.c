@@ -25,6 +25,15 @@ unsigned ww_dtype_bits(ww_dtype dtype) {
     return (unsigned)dtype < WW_COUNT(dtypes) ? dtypes[dtype].bits : 0;
 }
 
+ww_dtype_block ww_dtype_block_of(ww_dtype dtype) {
+    unsigned bits = ww_dtype_bits(dtype);
+    uint32_t elements = bits > 0;
+    while (elements * bits % 8 != 0) {
+        elements *= 2;
+    }
+    return (ww_dtype_block){elements, elements * bits / 8};
+}
+
 bool ww_dtype_find(ww_dtype *dtype, ww_string name) {
     for (unsigned i = 0; i < WW_COUNT(dtypes); i++) {
         if (ww_string_is(name, dtypes[i].name)) {

@@ -4,13 +4,12 @@
 
 #include "formats/json.h"
 
-#define WW_MOST_RANK 64
-
 typedef struct ww_header {
     WW_ARRAY(ww_tensor) tensors; /* in the order of their bytes */
     WW_ARRAY(ww_metadata) metadata;
     bool has_metadata;
-    uint64_t data_start;
+    ww_format format;
+    uint64_t data_start; /* or, in a packed file, that of the index */
 } ww_header;
 
 /* Checks that the tensors tile the rest of the input exactly. Strings and shapes go in `arena`.

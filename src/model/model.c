@@ -79,9 +79,9 @@ static ww_status read_shard(ww_model *model, ww_header *header, const assignment
             ww_manifest_sum(&entry->metadata_crc, header->metadata.items, header->metadata.count);
     }
     bool has_checksums = ww_manifest_extract(&entry->manifest, header);
-    entry->about = (ww_shard){entry->file->path,      input.size,
-                              header->has_metadata,   header->metadata.count,
-                              header->metadata.items, has_checksums};
+    entry->about = (ww_shard){
+        entry->file->path,      input.size,    header->has_metadata, header->metadata.count,
+        header->metadata.items, has_checksums, header->format};
     entry->first_tensor = model->tensors.count;
     WW_TRY(status);
     if (assigned) {

@@ -1,0 +1,27 @@
+/* Packing, unpacking and recasting, each done where its bytes are.
+ *
+ * A call's memory is all on the host or all on the context's GPU. It is ready to be read, and the
+ * work has ended when the call returns. */
+#ifndef WW_CODEC_CODEC_H
+#define WW_CODEC_CODEC_H
+
+#include "core/context.h"
+#include "kernels/codec.h"
+
+ww_status ww_pack_run(ww_context *context, bool on_gpu, ww_pack_task *tasks, size_t count);
+
+/* A damaged chunk is no failure of the call; see each task's `fault`. */
+ww_status ww_unpack_run(ww_context *context, bool on_gpu, ww_pack_task *tasks, size_t count);
+
+ww_status ww_recast_run(ww_context *context, bool on_gpu, const ww_recast *recasts, size_t count);
+
+/* Part of a rectangle. If it has scales, `row` and `column` are multiples of WW_SCALE_BLOCK. */
+ww_recast ww_recast_part(ww_recast whole, uint64_t row, uint64_t rows, uint64_t column,
+                         uint64_t columns);
+
+/* One thread's work on host memory. */
+void ww_pack_on_host(ww_pack_task *task);
+void ww_unpack_on_host(ww_pack_task *task);
+void ww_recast_on_host(const ww_recast *recast);
+
+#endif
