@@ -28,4 +28,8 @@ static inline uint64_t ww_round_up(uint64_t value, uint64_t step) {
     return ww_round_down(value + step - 1, step);
 }
 
+static inline uint64_t ww_divide_up(uint64_t value, uint64_t step) {
+    return (value + step - 1) / step;
+}
+
 #endif

@@ -86,6 +86,7 @@ ww_status ww_context_create(ww_context **context, const ww_context_options *opti
     pthread_mutex_init(&created->endpoints_lock, NULL);
     pthread_mutex_init(&created->buffers_lock, NULL);
     pthread_mutex_init(&created->streams_lock, NULL);
+    pthread_mutex_init(&created->scratch.lock, NULL);
     ww_snapshot_pool_init(&created->snapshots);
     place_workers(created);
     *context = created;
@@ -107,6 +108,7 @@ void ww_context_destroy(ww_context *context) {
     ww_staging_close(&context->crew.staging);
     ww_staging_close(&context->stream_crew.staging);
     ww_snapshot_pool_trim(context);
+    ww_scratch_trim(context);
     if (entered) {
         ww_context_leave(context);
     }
@@ -114,6 +116,7 @@ void ww_context_destroy(ww_context *context) {
     pthread_mutex_destroy(&context->endpoints_lock);
     pthread_mutex_destroy(&context->buffers_lock);
     pthread_mutex_destroy(&context->streams_lock);
+    pthread_mutex_destroy(&context->scratch.lock);
     free((void *)context->endpoints.items);
     free(context);
 }
@@ -127,6 +130,7 @@ void ww_context_trim(ww_context *context) {
         }
         pthread_mutex_unlock(&context->streams_lock);
         ww_snapshot_pool_trim(context);
+        ww_scratch_trim(context);
         ww_context_leave(context);
     }
 }
@@ -151,7 +155,8 @@ void ww_context_staging(uint64_t *host, uint64_t *gpu, ww_context *context) {
     if (context->owner == getpid()) {
         ww_staging_add_usage(&on_host, &on_gpu, &context->crew.staging);
         ww_staging_add_usage(&on_host, &on_gpu, &context->stream_crew.staging);
-        on_host += context->snapshots.size;
+        on_host += context->snapshots.size + context->scratch.bytes[0];
+        on_gpu += context->scratch.bytes[1];
     }
     if (host) {
         *host = on_host;

@@ -2,6 +2,7 @@
 #define WW_CORE_CONTEXT_H
 
 #include "base/containers.h"
+#include "core/scratch.h"
 #include "core/staging.h"
 #include "core/store.h"
 #include "core/workers.h"
@@ -52,6 +53,7 @@ struct ww_context {
     pthread_mutex_t streams_lock;
     unsigned streams;
     ww_snapshot_pool snapshots;
+    ww_scratch_pool scratch;
 
     pthread_mutex_t endpoints_lock;
     WW_ARRAY(ww_store *) endpoints; /* id - 1; NULL where closed */
@@ -89,6 +91,9 @@ void ww_holdings_release(ww_holdings *held);
 char *ww_buffer_cufile_base(ww_context *context, char *start, uint64_t size);
 bool ww_buffer_is_registered(ww_context *context, const char *start, uint64_t size);
 void ww_buffers_release(ww_context *context);
+
+/* Aligned to 256 bytes. Release it with free. */
+ww_status ww_host_alloc(void **memory, uint64_t size);
 
 /* Finds whether the range is GPU memory, and that it then lies within one allocation. `known` is
  * the allocation that the previous call found, which saves a look-up; start it zeroed. */

@@ -23,7 +23,7 @@ ww_status ww_memory_locate(bool *on_gpu, ww_gpu_allocation *known, ww_context *c
     return WW_OK;
 }
 
-static ww_status allocate_on_host(void **memory, uint64_t size) {
+ww_status ww_host_alloc(void **memory, uint64_t size) {
     bool large = size >= WW_HUGE_PAGE;
     if (posix_memalign(memory, large ? WW_HUGE_PAGE : 256, size) != 0) {
         return ww_fail(WW_ERR_NO_MEMORY, "cannot allocate %s of host memory",
@@ -41,7 +41,7 @@ ww_status ww_memory_alloc(void **memory, ww_context *context, uint64_t size) {
     *memory = NULL;
     WW_TRY(ww_context_enter(context));
     size = ww_max(size, 1);
-    ww_status status = context->gpu ? ww_gpu_alloc(memory, size) : allocate_on_host(memory, size);
+    ww_status status = context->gpu ? ww_gpu_alloc(memory, size) : ww_host_alloc(memory, size);
     ww_context_leave(context);
     return status;
 }

@@ -6,8 +6,6 @@
 
 #include <unistd.h>
 
-/* Reading across a gap this small costs less than a second read. */
-#define LARGEST_GAP (16 * WW_KIB)
 /* The page cache is judged in ranges of this size. */
 #define ROUTE_RANGE (8 * WW_MIB)
 /* Asking it takes as long as a small read does, so one answer stands for this many of those. */
@@ -213,7 +211,7 @@ static ww_status plan_file(ww_transfer *transfer, const ww_segment *segments, si
                               .gds = settings->gds,
                               .strict = transfer->strict,
                               .refused = transfer->refused}};
-    uint64_t largest_gap = transfer->put ? 0 : LARGEST_GAP;
+    uint64_t largest_gap = transfer->put ? 0 : WW_LARGEST_GAP;
     if (file->pin_ready && !plan.facts.pinned && !transfer->put) {
         ww_transfer_note(transfer, WW_PATH_MAPPED, false,
                          "the file has changed since it was pinned; open and pin it again");

@@ -85,6 +85,9 @@ struct ww_transfer {
     ww_report report;
 };
 
+/* Reading across a gap this small costs less than a second read. */
+#define WW_LARGEST_GAP (16 * WW_KIB)
+
 /* A system call takes about as long as copying this many bytes. */
 #define WW_CALL_EFFORT (4 * WW_KIB)
 

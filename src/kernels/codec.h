@@ -65,4 +65,17 @@ typedef struct ww_recast {
      : (element) == WW_ELEMENT_F16 || (element) == WW_ELEMENT_BF16 ? 2U                            \
                                                                    : 1U)
 
+#define WW_RECAST_THREADS 256
+#define WW_RECASTS_PER_JOB 48
+/* A cast goes in steps of 16 bytes of its wider side, of which each row starts a new one. */
+#define WW_CAST_STEPS_PER_BLOCK (4 * WW_RECAST_THREADS)
+
+/* All are casts and copies, or all are quantised with a block for each scale. Each has fewer than
+ * 2^31 elements. It is passed by value, which spares each block a trip to the host. */
+typedef struct ww_recast_job {
+    ww_recast recasts[WW_RECASTS_PER_JOB];
+    uint32_t ends[WW_RECASTS_PER_JOB]; /* of each one's blocks */
+    uint32_t count;
+} ww_recast_job;
+
 #endif

@@ -43,14 +43,29 @@ static __device__ uint4 add_row(const uint32_t (&tables)[row_tables], uint4 sums
             add_word(tables, sums.z, row.z), add_word(tables, sums.w, row.w)};
 }
 
+static __device__ void fetch_tables(uint32_t (&tables)[row_tables]) {
+#pragma unroll
+    for (int table = 0; table < row_tables; table++) {
+        tables[table] = constants.next_row[table][threadIdx.x % 32];
+    }
+}
+
+/* The register, from a warp's 128 sums. */
+static __device__ uint32_t fold_row(uint4 sums) {
+    uint32_t state =
+        ww_times_x(ww_times_x(ww_times_x(sums.x, 32) ^ sums.y, 32) ^ sums.z, 32) ^ sums.w;
+    state = ww_times(state, constants.to_row_end[threadIdx.x % 32]);
+    for (int distance = 16; distance > 0; distance /= 2) {
+        state ^= __shfl_xor_sync(whole_warp, state, distance);
+    }
+    return state;
+}
+
 static __device__ uint32_t add_vectors(uint32_t state, const uint4 *vectors, uint32_t count) {
     constexpr uint32_t in_flight = 4;
     uint32_t lane = threadIdx.x % 32;
     uint32_t tables[row_tables];
-#pragma unroll
-    for (int table = 0; table < row_tables; table++) {
-        tables[table] = constants.next_row[table][lane];
-    }
+    fetch_tables(tables);
     /* The first row is padded in front, where zeros change nothing. */
     uint32_t padding = -count % 32;
     uint4 sums = lane >= padding ? vectors[lane - padding] : uint4{};
@@ -70,12 +85,7 @@ static __device__ uint32_t add_vectors(uint32_t state, const uint4 *vectors, uin
     for (; row < count; row += 32) {
         sums = add_row(tables, sums, vectors[row + lane]);
     }
-    state = ww_times_x(ww_times_x(ww_times_x(sums.x, 32) ^ sums.y, 32) ^ sums.z, 32) ^ sums.w;
-    state = ww_times(state, constants.to_row_end[lane]);
-    for (int distance = 16; distance > 0; distance /= 2) {
-        state ^= __shfl_xor_sync(whole_warp, state, distance);
-    }
-    return state;
+    return fold_row(sums);
 }
 
 static __device__ uint32_t add_bytes(uint32_t state, const uint8_t *bytes, uint32_t count) {

@@ -1,43 +1,149 @@
-/* Loads a model's tensors, as one transfer over all of its shards. */
+/* Loads a model's tensors. What can go straight to its destination is one transfer over all of the
+ * shards, and the rest goes through windows. */
 #include "model/model.h"
 
 #include "base/trace.h"
 #include "core/checksum.h"
 #include "core/transfer.h"
+#include "model/window.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <warpway/memory.h>
-#include <warpway/text.h>
 
-#define TENSOR_ALIGNMENT 256
+/* A whole tensor that has a checksum. */
+typedef struct check {
+    size_t tensor;
+    size_t target;
+} check;
 
-struct ww_weights {
-    ww_context *context;
-    char *memory;
-    size_t count;
-    char *data[]; /* for each of the model's tensors */
-};
+typedef struct load {
+    ww_passage passage;
+    ww_load_options options;
+    ww_io_options io;
+    ww_progress progress;
+    ww_gpu_allocation known;
+    bool located; /* whether passage.on_gpu is settled */
+    bool *used;   /* for each file */
+    bool *vetted; /* likewise: its manifest can be used */
 
-static ww_status to_segment(ww_segment *segment, const ww_model *model, const ww_target *target) {
-    const ww_tensor *tensor = ww_model_tensor(model, target->tensor);
-    if (!tensor) {
-        return ww_fail(WW_ERR_INVALID, "there is no tensor %zu; the model has %zu", target->tensor,
-                       model->tensors.count);
+    ww_segment_list straight;
+    ww_sheet_list sheets;
+    WW_ARRAY(check) checks;
+    WW_ARRAY(ww_span) spans; /* for each check; empty if the windows sum it */
+    size_t checked_by_chunks;
+} load;
+
+static ww_status locate(load *self, uint64_t start, uint64_t size) {
+    bool on_gpu = false;
+    WW_TRY(ww_memory_locate(&on_gpu, &self->known, self->passage.context, (void *)start, size));
+    if (self->located && on_gpu != self->passage.on_gpu) {
+        return ww_fail(WW_ERR_INVALID, "some destinations are in host memory and some on the GPU; "
+                                       "make a call for each kind");
     }
+    self->located = true;
+    self->passage.on_gpu = on_gpu;
+    return WW_OK;
+}
+
+static ww_status locate_sheet(load *self, const ww_tensor *tensor, const ww_recast *recast) {
+    ww_status status = locate(self, recast->destination, recast->rows * recast->destination_pitch);
+    if (status == WW_OK && recast->scales) {
+        uint64_t bands = ww_divide_up(recast->rows, WW_SCALE_BLOCK);
+        status = locate(self, recast->scales, bands * recast->scales_pitch);
+    }
+    return status == WW_OK ? WW_OK
+                           : ww_fail_native(status, ww_error_native(), "tensor " WW_QUOTED ": %s",
+                                            tensor->name.text, ww_error_message());
+}
+
+/* `whole` is the tensor if all of it arrives unchanged. Chunks have checks of their own, so a
+ * packed tensor needs no other. */
+static ww_status plan_check(load *self, check wanted, uint64_t bytes_read, ww_span whole) {
+    const ww_model *model = self->passage.model;
+    const ww_tensor *tensor = &model->tensors.items[wanted.tensor];
+    const ww_shard *shard = &model->files.items[tensor->shard].about;
+    bool packed = shard->format == WW_FORMAT_PACKED;
+    bool summed = shard->has_checksums && bytes_read == tensor->bytes &&
+                  (!packed || whole.size == bytes_read);
+    if (self->options.verify == WW_SWITCH_OFF || !(summed || packed)) {
+        return WW_OK;
+    }
+    if (shard->has_checksums && !self->vetted[tensor->shard]) {
+        WW_TRY(ww_model_check_manifest(model, wanted.tensor));
+        self->vetted[tensor->shard] = true;
+    }
+    if (!summed) {
+        self->checked_by_chunks++;
+        return WW_OK;
+    }
+    self->passage.sums[wanted.target].wanted = whole.size < bytes_read;
+    WW_TRY(WW_APPEND(self->spans, whole));
+    return WW_APPEND(self->checks, wanted);
+}
+
+/* Takes in a target, whose sheets are those from `first` on. */
+static ww_status admit(load *self, check target, size_t first) {
+    const ww_model *model = self->passage.model;
+    const ww_tensor *tensor = &model->tensors.items[target.tensor];
+    const ww_model_file *file = &model->files.items[tensor->shard];
+    self->used[tensor->shard] = true;
+    uint64_t bytes = 0;
+    for (size_t i = first; i < self->sheets.count; i++) {
+        const ww_sheet *sheet = &self->sheets.items[i];
+        WW_TRY(locate_sheet(self, tensor, &sheet->recast));
+        bytes += sheet->recast.rows * ww_sheet_row_bytes(sheet);
+    }
+    self->progress.total += bytes;
+    const ww_recast *only = bytes > 0 ? &self->sheets.items[first].recast : NULL;
+    ww_span unchanged = {0};
+    if (only && only->to == WW_ELEMENT_BYTE && only->rows == 1) {
+        unchanged = (ww_span){(char *)only->destination, bytes};
+        if (file->about.format != WW_FORMAT_PACKED) {
+            ww_segment segment = {file->file,
+                                  tensor->offset + only->source,
+                                  bytes,
+                                  (char *)only->destination,
+                                  tensor->name.text,
+                                  NULL};
+            WW_TRY(WW_APPEND(self->straight, segment));
+            self->sheets.count--;
+        }
+    }
+    return plan_check(self, target, bytes, unchanged);
+}
+
+static ww_status add_range(load *self, const void *targets, size_t number) {
+    const ww_target *target = (const ww_target *)targets + number;
+    const ww_tensor *tensor = NULL;
+    WW_TRY(ww_model_tensor_at(&tensor, self->passage.model, target->tensor));
     if (target->offset > tensor->bytes || target->size > tensor->bytes - target->offset) {
         return ww_fail(WW_ERR_INVALID,
                        "tensor " WW_QUOTED " has %" PRIu64 " bytes, but %" PRIu64
                        " were asked for at offset %" PRIu64,
                        tensor->name.text, tensor->bytes, target->size, target->offset);
     }
-    *segment = (ww_segment){model->files.items[tensor->shard].file,
-                            tensor->offset + target->offset,
-                            target->size,
-                            target->destination,
-                            tensor->name.text,
-                            NULL};
-    return WW_OK;
+    size_t first = self->sheets.count;
+    if (target->size > 0 && !target->destination) {
+        return ww_fail(WW_ERR_INVALID, "tensor " WW_QUOTED ": the destination is NULL",
+                       tensor->name.text);
+    }
+    if (target->size > 0) {
+        ww_recast row = {.source = target->offset,
+                         .destination = (uintptr_t)target->destination,
+                         .source_pitch = target->size,
+                         .destination_pitch = target->size,
+                         .rows = 1,
+                         .columns = target->size};
+        WW_TRY(WW_APPEND(self->sheets, ((ww_sheet){target->tensor, number, row})));
+    }
+    return admit(self, (check){target->tensor, number}, first);
+}
+
+static ww_status add_transformed(load *self, const void *targets, size_t number) {
+    const ww_transform_target *target = (const ww_transform_target *)targets + number;
+    size_t first = self->sheets.count;
+    WW_TRY(ww_sheets_add(&self->sheets, self->passage.model, target, number));
+    return admit(self, (check){target->tensor, number}, first);
 }
 
 static ww_status check_files(const ww_model *model, const bool *used) {
@@ -61,190 +167,104 @@ static ww_status explain_change(ww_status status, const ww_segment *segments, si
     return status;
 }
 
-static ww_status load_through(ww_segment *segments, bool *used, ww_context *context,
-                              const ww_model *model, const ww_target *targets, size_t count,
-                              const ww_io_options *options) {
-    for (size_t i = 0; i < count; i++) {
-        WW_TRY(to_segment(&segments[i], model, &targets[i]));
-        used[model->tensors.items[targets[i].tensor].shard] = true;
-    }
-    ww_status status = check_files(model, used);
+static ww_status move_bytes(load *self) {
+    ww_passage *passage = &self->passage;
+    ww_status status = check_files(passage->model, self->used);
     if (status != WW_OK) {
-        return explain_change(status, segments, count);
+        return explain_change(status, self->straight.items, self->straight.count);
     }
-    WW_TRY(ww_transfer_run(context, segments, count, options));
-    return check_files(model, used);
-}
-
-static ww_status read_targets(ww_context *context, const ww_model *model, const ww_target *targets,
-                              size_t count, const ww_io_options *options) {
-    ww_segment *segments = calloc(ww_max(count, 1), sizeof *segments);
-    bool *used = calloc(model->files.count, sizeof *used);
-    ww_status status = segments && used
-                           ? load_through(segments, used, context, model, targets, count, options)
-                           : ww_fail_memory();
-    free(used);
-    free(segments);
+    if (passage->on_gpu) {
+        self->progress.idle = true;
+        WW_TRY(ww_gpu_stream_wait(passage->context->gpu, self->io.stream, ww_progress_tell_rarely,
+                                  &self->progress));
+        self->progress.idle = false;
+    }
+    uint64_t straight_bytes = 0;
+    for (size_t i = 0; i < self->straight.count; i++) {
+        straight_bytes += self->straight.items[i].size;
+    }
+    WW_TRY(ww_order_run(passage->context, &(ww_order){.segments = self->straight.items,
+                                                      .count = self->straight.count,
+                                                      .options = &self->io,
+                                                      .admitted = true,
+                                                      .on_gpu = passage->on_gpu}));
+    self->progress.before = straight_bytes;
+    if (self->sheets.count > 0) {
+        status = ww_windows_load(passage, &self->sheets, &self->io, &self->progress);
+    }
+    /* A file that is being rewritten is not damaged. */
+    if (status == WW_OK || status == WW_ERR_CHECKSUM) {
+        WW_TRY(check_files(passage->model, self->used));
+    }
     return status;
 }
 
-/* The targets that are whole tensors with checksums. */
-typedef struct checks {
-    size_t count;
-    size_t *tensors;
-    ww_span *spans;
-    uint32_t *crcs;
-} checks;
-
-static ww_status plan_checks(checks *plan, const ww_model *model, const ww_target *targets,
-                             size_t count) {
-    size_t usable = SIZE_MAX; /* the latest shard whose manifest has passed */
-    for (const ww_target *target = targets; target < targets + count; target++) {
-        const ww_tensor *tensor =
-            target->tensor < model->tensors.count ? &model->tensors.items[target->tensor] : NULL;
-        if (!tensor || !model->files.items[tensor->shard].about.has_checksums ||
-            target->size != tensor->bytes) {
-            continue;
-        }
-        if (tensor->shard != usable) {
-            WW_TRY(ww_model_check_manifest(model, target->tensor));
-            usable = tensor->shard;
-        }
-        plan->tensors[plan->count] = target->tensor;
-        plan->spans[plan->count++] = (ww_span){target->destination, target->size};
+static ww_status run_checks(const load *self, uint32_t *crcs) {
+    WW_TRY(ww_checksum_spans(crcs, self->passage.context, self->spans.items, self->spans.count,
+                             self->io.stream));
+    for (size_t i = 0; i < self->checks.count; i++) {
+        const check *next = &self->checks.items[i];
+        const ww_passing_sum *sum = &self->passage.sums[next->target];
+        WW_TRY(ww_model_check_tensor(self->passage.model, next->tensor,
+                                     sum->wanted ? sum->crc : crcs[i]));
     }
     return WW_OK;
 }
 
-static ww_status run_checks(const checks *plan, ww_context *context, const ww_model *model,
-                            const ww_io_options *options) {
-    ww_io_options io;
-    WW_TRY(ww_options_copy(&io, sizeof io, options));
-    WW_TRY(ww_checksum_spans(plan->crcs, context, plan->spans, plan->count, io.stream));
-    for (size_t i = 0; i < plan->count; i++) {
-        WW_TRY(ww_model_check_tensor(model, plan->tensors[i], plan->crcs[i]));
+typedef ww_status add_fn(load *self, const void *targets, size_t number);
+
+static ww_status run(load *self, uint32_t *crcs, add_fn *add, const void *targets, size_t count) {
+    WW_TRY(ww_options_copy(&self->io, sizeof self->io, self->options.io));
+    ww_progress_attach(&self->progress, &self->io);
+    for (size_t i = 0; i < count; i++) {
+        WW_TRY(add(self, targets, i));
     }
-    return WW_OK;
+    WW_TRY(move_bytes(self));
+    return self->checks.count > 0 ? run_checks(self, crcs) : WW_OK;
+}
+
+static ww_status load_targets(ww_context *context, const ww_model *model, add_fn *add,
+                              const void *targets, size_t count, const ww_load_options *options) {
+    WW_TRACE("warpway load");
+    load self = {.passage = {.context = context, .model = model}};
+    WW_TRY(ww_options_copy(&self.options, sizeof self.options, options));
+    WW_TRY(ww_context_enter(context));
+    self.used = calloc(model->files.count, 2 * sizeof *self.used);
+    self.passage.sums = calloc(ww_max(count, 1), sizeof *self.passage.sums);
+    uint32_t *crcs = calloc(ww_max(count, 1), sizeof *crcs);
+    self.vetted = self.used ? self.used + model->files.count : NULL;
+    ww_status status = self.used && self.passage.sums && crcs
+                           ? run(&self, crcs, add, targets, count)
+                           : ww_fail_memory();
+    ww_context_leave(context);
+    if (self.options.checked) {
+        *self.options.checked = status == WW_OK ? self.checks.count + self.checked_by_chunks : 0;
+    }
+    free(crcs);
+    free(self.passage.sums);
+    free(self.used);
+    free(self.straight.items);
+    free(self.sheets.items);
+    free(self.checks.items);
+    free(self.spans.items);
+    return status;
 }
 
 ww_status ww_model_load_into(ww_context *context, const ww_model *model, const ww_target *targets,
                              size_t count, const ww_load_options *options) {
-    WW_TRACE("warpway load");
     WW_REQUIRE(model);
     if (count > 0) {
         WW_REQUIRE(targets);
     }
-    ww_load_options given;
-    WW_TRY(ww_options_copy(&given, sizeof given, options));
-    checks plan = {0};
-    ww_status status = WW_OK;
-    if (count > 0 && given.verify != WW_SWITCH_OFF) {
-        plan.tensors = reallocarray(NULL, count, sizeof *plan.tensors);
-        plan.spans = reallocarray(NULL, count, sizeof *plan.spans);
-        plan.crcs = reallocarray(NULL, count, sizeof *plan.crcs);
-        status = plan.tensors && plan.spans && plan.crcs ? plan_checks(&plan, model, targets, count)
-                                                         : ww_fail_memory();
-    }
-    if (status == WW_OK) {
-        status = read_targets(context, model, targets, count, given.io);
-    }
-    if (status == WW_OK && plan.count > 0) {
-        status = run_checks(&plan, context, model, given.io);
-    }
-    if (given.checked) {
-        *given.checked = status == WW_OK ? plan.count : 0;
-    }
-    free(plan.crcs);
-    free(plan.spans);
-    free(plan.tensors);
-    return status;
+    return load_targets(context, model, add_range, targets, count, options);
 }
 
-static ww_status select_tensors(bool *selected, const ww_model *model, const char *const *names,
-                                size_t count) {
-    for (size_t i = 0; i < (names ? count : model->tensors.count); i++) {
-        size_t index = i;
-        if (names) {
-            WW_TRY(ww_model_find(&index, model, names[i]));
-        }
-        selected[index] = true;
-    }
-    return WW_OK;
-}
-
-static ww_status allocate(ww_weights *weights, uint64_t size) {
-    ww_context *context = weights->context;
-    uint64_t available = 0;
-    WW_TRY(ww_memory_available(&available, context));
-    ww_status status = size > available ? WW_ERR_NO_MEMORY
-                                        : ww_memory_alloc((void **)&weights->memory, context, size);
-    if (status == WW_ERR_NO_MEMORY) {
-        return ww_fail(status, "the tensors need %s, but %s has %s %s; load fewer of them",
-                       ww_size_format(size).text, context->device, ww_size_format(available).text,
-                       context->gpu ? "free" : "in all and cannot spare that");
-    }
-    return status;
-}
-
-static uint64_t footprint(const ww_tensor *tensor) {
-    return ww_round_up(tensor->bytes, TENSOR_ALIGNMENT);
-}
-
-static ww_status load_selected(ww_weights *weights, ww_target *targets, const ww_model *model,
-                               const bool *selected, const ww_load_options *options) {
-    uint64_t size = 0;
-    for (size_t i = 0; i < model->tensors.count; i++) {
-        size += selected[i] ? footprint(&model->tensors.items[i]) : 0;
-    }
-    WW_TRY(allocate(weights, size));
-    char *next = weights->memory;
-    size_t count = 0;
-    for (size_t i = 0; i < model->tensors.count; i++) {
-        if (selected[i]) {
-            weights->data[i] = next;
-            targets[count++] = (ww_target){i, next, 0, model->tensors.items[i].bytes};
-            next += footprint(&model->tensors.items[i]);
-        }
-    }
-    return ww_model_load_into(weights->context, model, targets, count, options);
-}
-
-ww_status ww_model_load(ww_weights **weights, ww_context *context, const ww_model *model,
-                        const char *const *names, size_t count, const ww_load_options *options) {
-    WW_REQUIRE(weights);
-    *weights = NULL;
+ww_status ww_model_load_transformed(ww_context *context, const ww_model *model,
+                                    const ww_transform_target *targets, size_t count,
+                                    const ww_load_options *options) {
     WW_REQUIRE(model);
-    WW_TRY(ww_context_check(context));
-    size_t tensors = model->tensors.count;
-    ww_weights *loaded = calloc(1, sizeof *loaded + (tensors * sizeof(char *)));
-    ww_target *targets = calloc(tensors + 1, sizeof *targets);
-    bool *selected = calloc(tensors + 1, sizeof *selected);
-    ww_status status = loaded && targets && selected ? select_tensors(selected, model, names, count)
-                                                     : ww_fail_memory();
-    if (status == WW_OK) {
-        loaded->context = context;
-        loaded->count = tensors;
-        status = load_selected(loaded, targets, model, selected, options);
+    if (count > 0) {
+        WW_REQUIRE(targets);
     }
-    free(selected);
-    free(targets);
-    if (status != WW_OK) {
-        ww_error failure = *ww_error_last();
-        ww_weights_free(loaded);
-        *ww_error_last() = failure;
-        return status;
-    }
-    *weights = loaded;
-    return WW_OK;
-}
-
-void *ww_weights_data(const ww_weights *weights, size_t index) {
-    return index < weights->count ? weights->data[index] : NULL;
-}
-
-void ww_weights_free(ww_weights *weights) {
-    if (weights) {
-        ww_memory_free(weights->context, weights->memory);
-        free(weights);
-    }
+    return load_targets(context, model, add_transformed, targets, count, options);
 }

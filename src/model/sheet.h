@@ -16,6 +16,9 @@ typedef struct ww_sheet {
 
 typedef WW_ARRAY(ww_sheet) ww_sheet_list;
 
+/* WW_ERR_INVALID past the last. */
+ww_status ww_model_tensor_at(const ww_tensor **tensor, const ww_model *model, size_t index);
+
 /* Checks a target and appends its sheets: none if it is empty. Unless it is quantised, what is
  * contiguous is one row. */
 ww_status ww_sheets_add(ww_sheet_list *sheets, const ww_model *model,

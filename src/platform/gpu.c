@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "kernels/codec.h"
 #include "platform/cuda_driver.h"
 
 #include <stdatomic.h>
@@ -17,6 +18,11 @@ static const struct {
     [WW_KERNEL_SCATTER] = {"ww_scatter", WW_SCATTER_THREADS},
     [WW_KERNEL_COURIER] = {"ww_courier", WW_COURIER_THREADS},
     [WW_KERNEL_CRC32C] = {"ww_crc32c", WW_CRC_THREADS},
+    [WW_KERNEL_PACK] = {"ww_pack", WW_PACK_STREAMS},
+    [WW_KERNEL_UNPACK] = {"ww_unpack", WW_PACK_STREAMS},
+    [WW_KERNEL_CAST] = {"ww_cast", WW_RECAST_THREADS},
+    [WW_KERNEL_QUANTISE_HALVES] = {"ww_quantise_halves", WW_RECAST_THREADS},
+    [WW_KERNEL_QUANTISE_FLOATS] = {"ww_quantise_floats", WW_RECAST_THREADS},
 };
 
 struct ww_gpu {

@@ -38,7 +38,12 @@ typedef enum ww_gpu_queue {
 typedef enum ww_gpu_kernel {
     WW_KERNEL_SCATTER,
     WW_KERNEL_COURIER,
-    WW_KERNEL_CRC32C
+    WW_KERNEL_CRC32C,
+    WW_KERNEL_PACK,
+    WW_KERNEL_UNPACK,
+    WW_KERNEL_CAST,
+    WW_KERNEL_QUANTISE_HALVES,
+    WW_KERNEL_QUANTISE_FLOATS
 } ww_gpu_kernel;
 
 /* Neither creates a CUDA context. WW_ERR_UNAVAILABLE when there is no driver or no such GPU. */

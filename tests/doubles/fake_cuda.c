@@ -28,7 +28,7 @@ typedef struct region {
 
 typedef struct operation {
     void (*run)(const void *arguments);
-    _Alignas(8) char arguments[64];
+    _Alignas(8) char arguments[4096];
     STAILQ_ENTRY(operation) link;
 } operation;
 

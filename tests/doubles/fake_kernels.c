@@ -1,6 +1,7 @@
 #include "fake_kernels.h"
 
 #include "base/clock.h"
+#include "codec/codec.h"
 
 #include <isa-l/crc.h>
 #include <string.h>
@@ -68,11 +69,71 @@ static void crc32c(const void *arguments) {
     }
 }
 
+static uint64_t reach(uint64_t address, uint64_t size) {
+    INSIST(fake_cuda_knows(address, size));
+    return (uintptr_t)fake_cuda_reach(address);
+}
+
+static void run_tasks(const fake_launch *launch, bool packing) {
+    for (unsigned i = 0; i < launch->blocks; i++) {
+        ww_pack_task *given = &launch->job.pack.tasks[i];
+        INSIST(fake_cuda_knows((uintptr_t)given, sizeof *given));
+        INSIST(given->stored % WW_PACK_GROUP == 0 &&
+               given->plain % (packing ? given->width : WW_PACK_GROUP) == 0);
+        ww_pack_task task = *given;
+        task.plain = reach(task.plain, task.plain_size);
+        task.stored = reach(task.stored, packing ? ww_round_up(task.plain_size, WW_PACK_GROUP)
+                                                 : task.stored_size);
+        (packing ? ww_pack_on_host : ww_unpack_on_host)(&task);
+        task.plain = given->plain;
+        task.stored = given->stored;
+        *given = task;
+    }
+}
+
+static void pack(const void *launch) {
+    run_tasks(launch, true);
+}
+
+static void unpack(const void *launch) {
+    run_tasks(launch, false);
+}
+
+static uint64_t reach_rows(uint64_t address, uint64_t pitch, uint64_t rows, uint64_t columns,
+                           unsigned width) {
+    INSIST(address % width == 0);
+    return reach(address, ((rows - 1) * pitch) + (columns * width));
+}
+
+static void recast(const void *arguments) {
+    const fake_launch *launch = arguments;
+    const ww_recast_job *job = &launch->job.recast;
+    INSIST(launch->blocks == job->ends[job->count - 1]);
+    for (uint32_t i = 0; i < job->count; i++) {
+        ww_recast one = job->recasts[i];
+        one.source = reach_rows(one.source, one.source_pitch, one.rows, one.columns,
+                                WW_ELEMENT_BYTES(one.from));
+        one.destination = reach_rows(one.destination, one.destination_pitch, one.rows, one.columns,
+                                     WW_ELEMENT_BYTES(one.to));
+        if (one.to == WW_ELEMENT_FP8_BLOCKS) {
+            one.scales = reach_rows(one.scales, one.scales_pitch, ww_divide_up(one.rows, 128),
+                                    ww_divide_up(one.columns, 128), sizeof(float));
+        }
+        ww_recast_on_host(&one);
+    }
+}
+
 const fake_kernel *fake_kernel_find(const char *name) {
-    static const fake_kernel kernels[] = {{"ww_scatter", scatter, sizeof(ww_scatter_job), false},
-                                          {"ww_courier", courier, sizeof(ww_courier_job), true},
-                                          {"ww_crc32c", crc32c, sizeof(ww_crc_job), false},
-                                          {0}};
+    static const fake_kernel kernels[] = {
+        {"ww_scatter", scatter, sizeof(ww_scatter_job), false},
+        {"ww_courier", courier, sizeof(ww_courier_job), true},
+        {"ww_crc32c", crc32c, sizeof(ww_crc_job), false},
+        {"ww_pack", pack, sizeof(ww_pack_job), false},
+        {"ww_unpack", unpack, sizeof(ww_pack_job), false},
+        {"ww_cast", recast, sizeof(ww_recast_job), false},
+        {"ww_quantise_halves", recast, sizeof(ww_recast_job), false},
+        {"ww_quantise_floats", recast, sizeof(ww_recast_job), false},
+        {0}};
     const fake_kernel *found = kernels;
     while (found->name && strcmp(found->name, name) != 0) {
         found++;

@@ -3,6 +3,7 @@
 #define WW_TESTS_FAKE_KERNELS_H
 
 #include "fake_cuda.h"
+#include "kernels/codec.h"
 #include "kernels/kernels.h"
 
 typedef struct fake_launch {
@@ -11,6 +12,8 @@ typedef struct fake_launch {
         ww_scatter_job scatter;
         ww_courier_job courier;
         ww_crc_job crc;
+        ww_pack_job pack;
+        ww_recast_job recast;
     } job;
 } fake_launch;
 

@@ -1,0 +1,33 @@
+/* Buffers for bytes that are on their way through a codec. A context keeps them until it is
+ * trimmed, since freeing GPU memory waits for every running kernel. */
+#ifndef WW_CORE_SCRATCH_H
+#define WW_CORE_SCRATCH_H
+
+#include "base/error.h"
+
+#include <pthread.h>
+#include <warpway/context.h>
+
+typedef struct ww_scratch {
+    char *memory; /* aligned to 256 bytes */
+    uint64_t size;
+    bool on_gpu;
+    bool written_off;
+    struct ww_scratch *next;
+} ww_scratch;
+
+typedef struct ww_scratch_pool {
+    pthread_mutex_t lock;
+    ww_scratch *idle;
+    _Atomic(uint64_t) bytes[2]; /* on the host, and on the GPU */
+} ww_scratch_pool;
+
+ww_status ww_scratch_take(ww_scratch **scratch, ww_context *context, bool on_gpu, uint64_t size);
+
+/* After a timeout cuFile may yet write GPU memory, so that is not used again. It may be NULL. */
+void ww_scratch_return(ww_context *context, ww_scratch *scratch, ww_status outcome);
+
+/* The caller has entered the context. */
+void ww_scratch_trim(ww_context *context);
+
+#endif

@@ -1,0 +1,133 @@
+/* Quantises to FP8, a block of threads for each scale. The elements wait in registers while the
+ * scale is found, so they are read once. docs/transforms.md gives the arithmetic. */
+#pragma once
+
+#include "kernels/recast.cuh"
+
+#include <cfloat>
+#include <cuda_fp8.h>
+
+constexpr uint32_t scale_block = 128;
+constexpr float largest_fp8 = 448;
+
+static __device__ float largest_finite(float largest, float value) {
+    return fabsf(value) <= FLT_MAX ? fmaxf(largest, fabsf(value)) : largest;
+}
+
+static __device__ float settle_scale(float largest, float *result) {
+    __shared__ float of_warps[WW_RECAST_THREADS / 32];
+    for (int distance = 16; distance > 0; distance /= 2) {
+        largest = fmaxf(largest, __shfl_xor_sync(0xFFFFFFFF, largest, distance));
+    }
+    if (threadIdx.x % 32 == 0) {
+        of_warps[threadIdx.x / 32] = largest;
+    }
+    __syncthreads();
+    for (float other : of_warps) {
+        largest = fmaxf(largest, other);
+    }
+    float scale = largest > 0 ? fmaxf(largest / largest_fp8, FLT_MIN) : 1;
+    if (threadIdx.x == 0) {
+        *result = scale;
+    }
+    return scale;
+}
+
+/* The product turns an infinity into a NaN, and keeps the sign of a zero. */
+static __device__ uint16_t quantise_two(float first, float second, float scale) {
+    float2 scaled = {fmaf(first, 0, first / scale), fmaf(second, 0, second / scale)};
+    return __nv_cvt_float2_to_fp8x2(scaled, __NV_SATFINITE, __NV_E4M3);
+}
+
+template <typename From> static __device__ void quantise_by_lumps(const ww_recast &tile) {
+    constexpr uint32_t per_lump = 16 / sizeof(From);
+    constexpr uint32_t row_step = WW_RECAST_THREADS * per_lump / scale_block;
+    constexpr uint32_t count = scale_block / row_step;
+    uint32_t row = threadIdx.x * per_lump / scale_block;
+    uint32_t column = threadIdx.x * per_lump % scale_block;
+    uint32_t rows = column < tile.columns ? (uint32_t)tile.rows : 0;
+    uint64_t source = tile.source + (row * tile.source_pitch) + (column * sizeof(From));
+    uint64_t destination = tile.destination + (row * tile.destination_pitch) + column;
+
+    lump<From, per_lump> loaded[count] = {};
+#pragma unroll
+    for (uint32_t i = 0; i < count; i++, source += row_step * tile.source_pitch) {
+        if (row + (i * row_step) < rows) {
+            loaded[i] = load_lump<lump<From, per_lump>>((const void *)source);
+        }
+    }
+    float largest = 0;
+#pragma unroll
+    for (uint32_t i = 0; i < count * per_lump; i++) {
+        largest = largest_finite(largest, float(loaded[i / per_lump].elements[i % per_lump]));
+    }
+    float scale = settle_scale(largest, (float *)tile.scales);
+#pragma unroll
+    for (uint32_t i = 0; i < count; i++, destination += row_step * tile.destination_pitch) {
+        lump<uint16_t, per_lump / 2> result;
+#pragma unroll
+        for (uint32_t j = 0; j < per_lump; j += 2) {
+            result.elements[j / 2] =
+                quantise_two(float(loaded[i].elements[j]), float(loaded[i].elements[j + 1]), scale);
+        }
+        if (row + (i * row_step) < rows) {
+            store_lump((void *)destination, result);
+        }
+    }
+}
+
+template <typename From> static __device__ void quantise_by_elements(const ww_recast &tile) {
+    constexpr uint32_t row_step = WW_RECAST_THREADS / scale_block;
+    uint32_t column = threadIdx.x % scale_block;
+    uint32_t rows = column < tile.columns ? (uint32_t)tile.rows : 0;
+    auto element = [&](uint32_t row) {
+        return float(((const From *)(tile.source + (row * tile.source_pitch)))[column]);
+    };
+    float largest = 0;
+    for (uint32_t row = threadIdx.x / scale_block; row < rows; row += row_step) {
+        largest = largest_finite(largest, element(row));
+    }
+    float scale = settle_scale(largest, (float *)tile.scales);
+#pragma unroll 1
+    for (uint32_t row = threadIdx.x / scale_block; row < rows; row += row_step) {
+        ((uint8_t *)(tile.destination + (row * tile.destination_pitch)))[column] =
+            (uint8_t)quantise_two(element(row), 0, scale);
+    }
+}
+
+template <typename From> static __device__ void quantise_block(ww_recast tile, uint32_t block) {
+    constexpr uint32_t per_lump = 16 / sizeof(From);
+    uint32_t across = ((uint32_t)tile.columns + scale_block - 1) / scale_block;
+    uint32_t row = block / across * scale_block;
+    uint32_t column = block % across * scale_block;
+    tile.source += (row * tile.source_pitch) + (column * sizeof(From));
+    tile.destination += (row * tile.destination_pitch) + column;
+    tile.scales += (block / across * tile.scales_pitch) + (block % across * sizeof(float));
+    tile.rows = min((uint32_t)tile.rows - row, scale_block);
+    tile.columns = min((uint32_t)tile.columns - column, scale_block);
+    if (tile.columns % per_lump == 0 &&
+        is_aligned<lump<From, per_lump>, lump<uint8_t, per_lump>>(tile)) {
+        quantise_by_lumps<From>(tile);
+    } else {
+        quantise_by_elements<From>(tile);
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(WW_RECAST_THREADS, 4)
+    ww_quantise_halves(const ww_recast_job job) {
+    uint32_t block = 0;
+    ww_recast recast = job.recasts[find_recast(block, job)];
+    if (recast.from == WW_ELEMENT_BF16) {
+        quantise_block<nv_bfloat16>(recast, block);
+    } else {
+        quantise_block<half>(recast, block);
+    }
+}
+
+/* By itself, since it needs twice the registers. */
+extern "C" __global__ void __launch_bounds__(WW_RECAST_THREADS)
+    ww_quantise_floats(const ww_recast_job job) {
+    uint32_t block = 0;
+    ww_recast recast = job.recasts[find_recast(block, job)];
+    quantise_block<float>(recast, block);
+}

@@ -1,0 +1,118 @@
+/* Cuts sheets into the parts of windows. It touches no file. */
+#include "model/window.h"
+
+#include "codec/codec.h"
+#include "core/transfer.h"
+#include "model/model.h"
+
+ww_footprint ww_footprint_of(const ww_model *model, const ww_sheet *part) {
+    const ww_tensor *tensor = &model->tensors.items[part->tensor];
+    const ww_recast *recast = &part->recast;
+    uint64_t row = ww_sheet_row_bytes(part);
+    uint64_t gap = recast->rows > 1 ? recast->source_pitch - row : 0;
+    ww_footprint print = {.pitch = recast->source_pitch};
+    if (ww_model_shard(model, tensor->shard)->format != WW_FORMAT_PACKED) {
+        print.pitch = gap > WW_LARGEST_GAP ? ww_round_up(row, WW_PACK_GROUP) : print.pitch;
+        print.size = ((recast->rows - 1) * print.pitch) + row;
+        print.room = print.size + WW_PART_ALIGNMENT;
+        return print;
+    }
+    /* Wherever such a gap starts, it holds all but one of the chunks that it has room for. */
+    print.pitch -= gap >= WW_PACK_CHUNK ? ww_round_down(gap - WW_PACK_CHUNK, WW_PACK_CHUNK) : 0;
+    print.lead = recast->source % WW_PACK_CHUNK;
+    uint64_t reach = print.lead + ((recast->rows - 1) * print.pitch) + row;
+    uint64_t size =
+        ww_min(ww_round_up(reach, WW_PACK_CHUNK), tensor->bytes - (recast->source - print.lead));
+    print.in_place = recast->to == WW_ELEMENT_BYTE && recast->rows == 1 && size == row &&
+                     recast->destination % WW_PACK_GROUP == 0;
+    print.size = ww_round_up(size, WW_PACK_GROUP);
+    print.room = (print.in_place ? 1 : 2) * (print.size + WW_PART_ALIGNMENT);
+    return print;
+}
+
+typedef struct cutter {
+    const ww_model *model;
+    const ww_sheet *sheet;
+    uint64_t row; /* at which the next part starts */
+    uint64_t column;
+} cutter;
+
+static bool is_quantised(const cutter *self) {
+    return self->sheet->recast.to == WW_ELEMENT_FP8_BLOCKS;
+}
+
+/* So many steps of whole rows, or along one band of rows. Steps along a row end with chunks. */
+static ww_sheet part_of(const cutter *self, bool along, uint64_t steps) {
+    ww_sheet part = *self->sheet;
+    const ww_recast *whole = &self->sheet->recast;
+    uint64_t band = is_quantised(self) ? WW_SCALE_BLOCK : 1;
+    uint64_t columns = whole->columns - self->column;
+    if (along && is_quantised(self)) {
+        columns = ww_min(columns, steps * WW_SCALE_BLOCK);
+    } else if (along) {
+        uint64_t start = ww_recast_part(*whole, self->row, 1, self->column, 1).source;
+        columns = ww_min(columns, ((steps * WW_PACK_CHUNK) - (start % WW_PACK_CHUNK)) /
+                                      WW_ELEMENT_BYTES(whole->from));
+    }
+    uint64_t rows = ww_min(whole->rows - self->row, along ? band : steps * band);
+    part.recast = ww_recast_part(*whole, self->row, rows, self->column, columns);
+    return part;
+}
+
+static bool fits(const cutter *self, bool along, uint64_t steps, uint64_t room) {
+    ww_sheet part = part_of(self, along, steps);
+    return ww_footprint_of(self->model, &part).room <= room;
+}
+
+static uint64_t most_steps(const cutter *self, bool along, uint64_t room) {
+    const ww_recast *whole = &self->sheet->recast;
+    uint64_t too_many = ww_min(along ? whole->columns : whole->rows, room);
+    if (fits(self, along, ww_max(too_many, 1), room)) {
+        return too_many;
+    }
+    uint64_t enough = 0;
+    while (too_many - enough > 1) {
+        uint64_t middle = enough + ((too_many - enough) / 2);
+        *(fits(self, along, middle, room) ? &enough : &too_many) = middle;
+    }
+    return enough;
+}
+
+/* False if the part had better start the next window. */
+static bool cut(ww_sheet *part, cutter *self, uint64_t room, bool window_is_empty) {
+    const ww_recast *whole = &self->sheet->recast;
+    uint64_t steps = self->column == 0 ? most_steps(self, false, room) : 0;
+    bool along = steps == 0;
+    if (along && (window_is_empty || whole->rows == 1)) {
+        steps = ww_max(most_steps(self, true, room), window_is_empty);
+    }
+    if (steps == 0) {
+        return false;
+    }
+    *part = part_of(self, along, steps);
+    self->column = (self->column + part->recast.columns) % whole->columns;
+    self->row += self->column == 0 ? part->recast.rows : 0;
+    return true;
+}
+
+ww_status ww_windows_plan(ww_window_plan *plan, const ww_model *model, const ww_sheet_list *sheets,
+                          uint64_t room) {
+    WW_TRY(WW_APPEND(plan->windows, (ww_window){0}));
+    for (size_t i = 0; i < sheets->count; i++) {
+        cutter self = {.model = model, .sheet = &sheets->items[i]};
+        while (self.row < self.sheet->recast.rows) {
+            ww_window *window = &plan->windows.items[plan->windows.count - 1];
+            ww_sheet part;
+            if (!cut(&part, &self, room - ww_min(room, window->room), window->count == 0)) {
+                WW_TRY(WW_APPEND(plan->windows, (ww_window){.first = plan->parts.count}));
+                continue;
+            }
+            WW_TRY(WW_APPEND(plan->parts, part));
+            window->count++;
+            window->room += ww_footprint_of(model, &part).room;
+            window->bytes += part.recast.rows * ww_sheet_row_bytes(&part);
+            plan->most_room = ww_max(plan->most_room, window->room);
+        }
+    }
+    return WW_OK;
+}
