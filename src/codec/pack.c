@@ -39,7 +39,7 @@ static uint32_t encode(const ww_pack_task *task) {
         cursor[s] = end * 8;
         end += (bits[s] + 7) / 8;
     }
-    unsigned planes = !!(any & 0xFF0000) | !!(any & 0xFF00) << 1 | !!(any & 0xFF) << 2;
+    unsigned planes = (any & 0xFF0000 ? 1 : 0) | (any & 0xFF00 ? 2 : 0) | (any & 0xFF ? 4 : 0);
     uint32_t plane_size = ww_whole_groups(task->plain_size / width);
     end = ww_whole_groups(end);
     uint32_t size = end + (uint32_t)__builtin_popcount(planes) * plane_size;
