@@ -92,6 +92,13 @@ if(WARPWAY_HAS_CUFILE)
   target_include_directories(storage-timing SYSTEM PRIVATE ${WARPWAY_CUFILE_INCLUDE} ${WARPWAY_CUDA_INCLUDE})
 endif()
 
+if(WARPWAY_HAS_CUDA)
+  add_executable(kernel-bench bench/kernel_bench.c)
+  target_include_directories(kernel-bench PRIVATE src)
+  target_include_directories(kernel-bench SYSTEM PRIVATE ${WARPWAY_CUDA_INCLUDE})
+  target_link_libraries(kernel-bench PRIVATE warpway_objects m)
+endif()
+
 include(cmake/NvccProgram.cmake)
 add_subdirectory(examples)
 

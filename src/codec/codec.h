@@ -19,6 +19,8 @@ ww_status ww_recast_run(ww_context *context, bool on_gpu, const ww_recast *recas
 ww_recast ww_recast_part(ww_recast whole, uint64_t row, uint64_t rows, uint64_t column,
                          uint64_t columns);
 
+ww_gpu_kernel ww_recast_kernel(const ww_recast *recast);
+
 /* Adds a rectangle of fewer than 2^31 elements to a job that has room. */
 void ww_recast_job_add(ww_recast_job *job, const ww_recast *recast);
 

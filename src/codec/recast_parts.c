@@ -27,3 +27,9 @@ void ww_recast_job_add(ww_recast_job *job, const ww_recast *recast) {
     job->ends[job->count] = (job->count > 0 ? job->ends[job->count - 1] : 0) + (uint32_t)blocks;
     job->count++;
 }
+
+ww_gpu_kernel ww_recast_kernel(const ww_recast *recast) {
+    return recast->to != WW_ELEMENT_FP8_BLOCKS ? WW_KERNEL_CAST
+           : recast->from == WW_ELEMENT_F32    ? WW_KERNEL_QUANTISE_FLOATS
+                                               : WW_KERNEL_QUANTISE_HALVES;
+}

@@ -102,16 +102,10 @@ static void recast_step(void *pieces, size_t step) {
     ww_recast_on_host((const ww_recast *)pieces + step);
 }
 
-static ww_gpu_kernel kernel_for(const ww_recast *recast) {
-    return recast->to != WW_ELEMENT_FP8_BLOCKS ? WW_KERNEL_CAST
-           : recast->from == WW_ELEMENT_F32    ? WW_KERNEL_QUANTISE_FLOATS
-                                               : WW_KERNEL_QUANTISE_HALVES;
-}
-
 static ww_status launch_recasts(ww_gpu *gpu, ww_gpu_kernel kernel, const recast_list *pieces) {
     ww_recast_job job = {0};
     for (size_t i = 0; i < pieces->count; i++) {
-        if (kernel_for(&pieces->items[i]) == kernel) {
+        if (ww_recast_kernel(&pieces->items[i]) == kernel) {
             ww_recast_job_add(&job, &pieces->items[i]);
         }
         if (job.count == WW_RECASTS_PER_JOB || (job.count > 0 && i + 1 == pieces->count)) {

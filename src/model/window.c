@@ -130,7 +130,7 @@ static ww_status read_entry(ww_packed_entry *entry, window *self, origin at) {
 }
 
 static ww_status add_chunk(window *self, origin at, uint64_t plain, bool first) {
-    ww_packed_entry entry;
+    ww_packed_entry entry = {0};
     WW_TRY(read_entry(&entry, self, at));
     uint64_t size = ww_min(at.tensor->bytes - (at.chunk * WW_PACK_CHUNK), WW_PACK_CHUNK);
     uint64_t file_size = file_of(self, at.tensor)->about.bytes;
