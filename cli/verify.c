@@ -143,6 +143,7 @@ const command verify_command = {
     SIZE_MAX,
     "check tensors and metadata against their checksums",
     "It lists the bad tensors and the files with bad metadata, and exits with 1 if there\n"
-    "are any. Tensors that have no checksum are counted as not checked.",
+    "are any. Every chunk of a packed file is checked. Other tensors that have no checksum\n"
+    "are counted as not checked.",
     "dvjh",
     run};

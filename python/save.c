@@ -90,16 +90,18 @@ static PyObject *create_draft(PyObject *Py_UNUSED(module), PyObject *arguments) 
     PyObject *tensors = NULL;
     PyObject *metadata = NULL;
     unsigned long long shard_size = 0;
+    int pack = 0;
     ww_io_options io = WW_OPTIONS(ww_io_options);
     ww_save_options options = {.size = sizeof options, .io = &io};
     description given = {0};
-    if (!PyArg_ParseTuple(arguments, "O&yOOzKz", to_context, &context, &path, &tensors, &metadata,
-                          &options.format, &shard_size, &io.via) ||
+    if (!PyArg_ParseTuple(arguments, "O&yOOzKpz", to_context, &context, &path, &tensors, &metadata,
+                          &options.format, &shard_size, &pack, &io.via) ||
         !describe(&given, tensors, metadata)) {
         free_description(&given);
         return NULL;
     }
     options.shard_size = shard_size;
+    options.pack = pack;
     options.metadata = given.metadata;
     options.metadata_count = given.metadata_count;
     ww_draft *draft = NULL;
@@ -115,6 +117,16 @@ static PyObject *create_draft(PyObject *Py_UNUSED(module), PyObject *arguments) 
     }
     free_description(&given);
     return handle;
+}
+
+static PyObject *draft_order(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    void *draft = NULL;
+    Py_ssize_t count = 0;
+    if (!PyArg_ParseTuple(arguments, "O&n", to_draft, &draft, &count)) {
+        return NULL;
+    }
+    return PyBytes_FromStringAndSize((const char *)ww_draft_order(draft),
+                                     count * (Py_ssize_t)sizeof(size_t));
 }
 
 static PyObject *conclude(ww_status status, const ww_io_options *io) {
@@ -171,6 +183,7 @@ static PyObject *destroy_draft(PyObject *Py_UNUSED(module), PyObject *handle) {
 
 PyMethodDef save_functions[] = {
     {"create_draft", create_draft, METH_VARARGS, NULL},
+    {"draft_order", draft_order, METH_VARARGS, NULL},
     {"add_to_draft", add_to_draft, METH_VARARGS, NULL},
     {"commit_draft", commit_draft, METH_VARARGS, NULL},
     {"destroy_draft", destroy_draft, METH_O, NULL},

@@ -1,4 +1,5 @@
-/* Saving tensors as safetensors, atomically and durably; checking and converting models. */
+/* Saving tensors as safetensors, plain or packed, atomically and durably; checking and converting
+ * models. */
 #ifndef WARPWAY_CHECKPOINT_H
 #define WARPWAY_CHECKPOINT_H
 
@@ -23,6 +24,8 @@ typedef struct ww_save_options {
     /* Stored under "format" if the metadata has no such key. transformers wants "pt". */
     const char *format;
     const ww_io_options *io;
+    /* Writes packed files: smaller, lossless, and read by Warpway alone. */
+    bool pack;
 } ww_save_options;
 
 /* After a failure or a crash at any moment, `path` is the whole old checkpoint or the whole new
@@ -63,6 +66,11 @@ WW_API ww_status ww_draft_create(ww_draft **draft, ww_context *context, const ch
                                  const ww_save_tensor *tensors, size_t count,
                                  const ww_save_options *options);
 
+/* The numbers of all the tensors, in the order of their bytes in the files. A packed file whose
+ * bytes are written in any other order is copied once more by ww_draft_commit. The draft owns the
+ * array. */
+WW_API const size_t *ww_draft_order(const ww_draft *draft);
+
 /* Both return once the sources may be changed. These are in host memory or on the GPU of `context`,
  * which is any context that outlives the draft. A snapshot leaves the writing to ww_draft_commit,
  * as far as the snapshot_size of the draft's own context allows. The first one through that context
@@ -79,9 +87,9 @@ WW_API void ww_draft_destroy(ww_draft *draft);
 /* Told of each tensor that fails its check, with the message that a load would give. */
 typedef void (*ww_damage_fn)(void *user, size_t tensor, const char *message);
 
-/* Checks every tensor that has a checksum, through 64 MiB of the context's device. If any is bad,
- * the result is WW_ERR_CHECKSUM. With `on_damage`, it goes on to the end first. If all are good,
- * it checks each file's metadata. */
+/* Checks every tensor that has a checksum or is packed, through 64 MiB of the context's device. If
+ * any is bad, the result is WW_ERR_CHECKSUM. With `on_damage`, it goes on to the end first. If all
+ * are good, it checks each file's metadata. */
 WW_API ww_status ww_model_verify(ww_context *context, const ww_model *model, ww_damage_fn on_damage,
                                  void *user, const ww_load_options *options);
 
@@ -89,11 +97,26 @@ WW_API ww_status ww_model_verify(ww_context *context, const ww_model *model, ww_
  * Loads do not check that. */
 WW_API ww_status ww_model_verify_metadata(const ww_model *model, size_t shard);
 
+typedef struct ww_convert_result {
+    uint64_t stored_bytes; /* of the new files, without the shard index */
+    bool packed;
+} ww_convert_result;
+
+typedef struct ww_convert_options {
+    size_t size;
+    /* As for a save. If it is 0 and the path is a folder, or ends in a slash, that folder gets a
+     * file for each of the model's. */
+    uint64_t shard_size;
+    ww_switch pack;            /* unless it is set, the result is packed if any of the source is */
+    ww_convert_result *result; /* may be NULL */
+    const ww_load_options *load;
+} ww_convert_options;
+
 /* Saves a model's tensors and metadata anew, through 64 MiB of the context's device. `path` may be
- * where the model came from. A `shard_size` of 0 gives one file. It is WW_ERR_INVALID, before
- * anything is written, if a tensor that the model's index leaves out would be destroyed; or if a
+ * where the model came from. It is WW_ERR_INVALID, before anything is written, if safetensors lacks
+ * a tensor's dtype; if a tensor that the model's index leaves out would be destroyed; or if a
  * source lies in the folder `path`, and a checkpoint file there that is not a source would be. */
 WW_API ww_status ww_model_convert(ww_context *context, const ww_model *model, const char *path,
-                                  uint64_t shard_size, const ww_load_options *options);
+                                  const ww_convert_options *options);
 
 #endif

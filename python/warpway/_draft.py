@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from array import array
 from collections.abc import Iterator, Mapping
@@ -84,7 +85,13 @@ class Draft:
     """One save. Between `begin` and `close`, others on its main device wait."""
 
     def __init__(
-        self, tensors: Any, path: Path, metadata: object, shard_size: object, via: str | None
+        self,
+        tensors: Any,
+        path: Path,
+        metadata: object,
+        shard_size: object,
+        pack: bool,
+        via: str | None,
     ) -> None:
         self._sources = _sources(tensors)
         if not isinstance(path, str | bytes | os.PathLike) or b"\0" in os.fsencode(path):
@@ -92,6 +99,7 @@ class Draft:
         self.path = os.fsencode(path)
         self._metadata = _encode_metadata(metadata)
         self._shard_size = _shard_bytes(shard_size)
+        self._pack = pack
         self._via = via
         # Now, since the working directory may change before an asynchronous save ends.
         self._absolute_path = os.path.join(
@@ -119,9 +127,21 @@ class Draft:
             self._metadata,
             "pt" if from_torch or self._metadata is None else None,
             self._shard_size,
+            self._pack,
             self._via,
         )
+        if self._pack and not snapshot:
+            # In the files' own order, which spares the library from sorting their chunks.
+            listed = list(enumerate(sources.values()))
+            order = (listed[n] for n in array("Q", _native.draft_order(handle, len(listed))))
+            for device, run in itertools.groupby(
+                order, lambda entry: main if entry[1].device == "cpu" else entry[1].device
+            ):
+                self._add(handle, device, list(run), snapshot)
+            return
+        # A snapshot's first step is its fastest, so that takes all that needs no copy.
         for device, group in by_device.items():
+            group.sort(key=lambda entry: not entry[1].address)
             self._add(handle, device, group, snapshot)
 
     def _add(
@@ -143,11 +163,10 @@ class Draft:
             )
             del words[:], copies[:]
 
+        room = WINDOW_BYTES
         for number, source in group:
             if source.address:
                 words.extend((number, source.address, source.size))
-        room = WINDOW_BYTES
-        for number, source in group:
             if source.address or not source.size:
                 continue
             for indices, size in _parts(tuple(source.tensor.shape), source.size):

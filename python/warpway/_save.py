@@ -99,6 +99,7 @@ def save(
     metadata: Mapping[str, str] | None = None,
     *,
     shard_size: int | str | None = None,
+    pack: bool = False,
     via: str | None = None,
 ) -> None:
     """Saves tensors as safetensors with checksums, and returns when they are durable.
@@ -111,9 +112,10 @@ def save(
         path: a file, or with `shard_size` a folder.
         metadata: text to store with them.
         shard_size: the most tensor bytes in one file, as a number or as text such as "5GB".
+        pack: write packed files, which are smaller and lossless, and which only Warpway reads.
         via: a path, which then runs or fails. The default chooses; see `last_report()`.
     """
-    draft = Draft(tensors, path, metadata, shard_size, via)
+    draft = Draft(tensors, path, metadata, shard_size, pack, via)
     with _turn(draft.path), contextlib.closing(draft):
         remember(draft.report)
         draft.begin(snapshot=False)
@@ -126,6 +128,7 @@ def save_async(
     metadata: Mapping[str, str] | None = None,
     *,
     shard_size: int | str | None = None,
+    pack: bool = False,
     via: str | None = None,
 ) -> PendingSave:
     """Like `save`, but returns as soon as the tensors may be changed or freed.
@@ -133,7 +136,7 @@ def save_async(
     It waits for the previous save, copies up to WARPWAY_SNAPSHOT_SIZE to host memory, and writes
     any excess before returning. Python does not exit until the save has ended.
     """
-    draft = Draft(tensors, path, metadata, shard_size, via)
+    draft = Draft(tensors, path, metadata, shard_size, pack, via)
     pending = PendingSave(draft)
     with _turn(draft.path) as target:
         try:

@@ -34,7 +34,8 @@ def save_file(
     filename: Path,
     metadata: Mapping[str, str] | None = None,
     *,
+    pack: bool = False,
     via: str | None = None,
 ) -> None:
     """Saves tensors as one file, atomically and durably. They may be tied or not contiguous."""
-    save(tensors, filename, metadata, via=via)
+    save(tensors, filename, metadata, pack=pack, via=via)

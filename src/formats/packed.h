@@ -4,9 +4,12 @@
 #define WW_FORMATS_PACKED_H
 
 #include "base/numbers.h"
+#include "formats/writers.h"
 #include "kernels/codec.h"
 
 #include <warpway/dtype.h>
+
+#define WW_PACKED_PREAMBLE 24
 
 typedef struct ww_packed_entry {
     uint64_t offset; /* from the start of the file */
@@ -21,5 +24,23 @@ static inline uint16_t ww_packed_width(ww_dtype dtype) {
 static inline uint64_t ww_packed_chunk_count(uint64_t tensor_bytes) {
     return ww_round_up(tensor_bytes, WW_PACK_CHUNK) / WW_PACK_CHUNK;
 }
+
+static inline uint64_t ww_packed_chunks_start(uint64_t index_start, uint64_t chunk_count) {
+    return ww_round_up(index_start + (chunk_count * sizeof(ww_packed_entry)), WW_DATA_ALIGNMENT);
+}
+
+/* Whether it starts with the signature, or with a damaged one. */
+bool ww_packed_recognise(const ww_input *input);
+
+/* Checks the preamble against the header's bytes and the size of the input. */
+ww_status ww_packed_check_frame(uint64_t *index_start, const ww_input *input);
+
+/* Gives each tensor, in the order of their bytes, the offset of its first entry. */
+ww_status ww_packed_place(ww_tensor *tensors, size_t count, uint64_t index_start,
+                          uint64_t file_size);
+
+/* Completes all that precedes the chunks. `output` holds the header, with room on both sides. */
+void ww_packed_write_frame(ww_output *output, const ww_packed_entry *entries, uint64_t count,
+                           uint64_t file_size);
 
 #endif

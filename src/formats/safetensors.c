@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "formats/dtype.h"
 #include "formats/impostor.h"
+#include "formats/packed.h"
 
 #include <endian.h>
 #include <inttypes.h>
@@ -246,16 +247,15 @@ static int by_offset(const void *left, const void *right) {
     return order ? order : ww_string_compare(a->name, b->name);
 }
 
-/* Also turns offsets in the data into offsets in the file. */
-static ww_status check_tiling(ww_header *header, uint64_t data_start, uint64_t file_size) {
+/* Also sorts the tensors. */
+static ww_status check_tiling(ww_header *header) {
     ww_tensor *tensors = header->tensors.items;
     size_t count = header->tensors.count;
     if (count > 0) {
         qsort(tensors, count, sizeof *tensors, by_offset);
     }
-    uint64_t end = data_start;
+    uint64_t end = 0;
     for (size_t i = 0; i < count; i++) {
-        tensors[i].offset += data_start;
         if (tensors[i].offset < end) {
             return fail_tensor(&tensors[i], "overlaps tensor " WW_QUOTED, tensors[i - 1].name.text);
         }
@@ -263,6 +263,18 @@ static ww_status check_tiling(ww_header *header, uint64_t data_start, uint64_t f
             return fail_tensor(&tensors[i], "follows a hole of %s that belongs to no tensor",
                                ww_size_format(tensors[i].offset - end).text);
         }
+        end += tensors[i].bytes;
+    }
+    return WW_OK;
+}
+
+/* Turns offsets in the data into offsets in the file, which the tensors must fill. */
+static ww_status place_tensors(ww_header *header, uint64_t file_size) {
+    ww_tensor *tensors = header->tensors.items;
+    size_t count = header->tensors.count;
+    uint64_t end = header->data_start;
+    for (size_t i = 0; i < count; i++) {
+        tensors[i].offset = end;
         end += tensors[i].bytes;
     }
     if (end > file_size) {
@@ -307,7 +319,22 @@ static ww_status read_length(uint64_t *length, const ww_input *input) {
     return WW_OK;
 }
 
+static ww_status read_packed(ww_header *header, ww_arena *arena, const ww_input *input) {
+    header->format = WW_FORMAT_PACKED;
+    WW_TRY(ww_packed_check_frame(&header->data_start, input));
+    parser self = {.header = header, .arena = arena};
+    WW_TRY(ww_json_read(input, WW_PACKED_PREAMBLE + sizeof(uint64_t), header->data_start, on_event,
+                        &self));
+    WW_TRY(check_names(header));
+    WW_TRY(check_tiling(header));
+    return ww_packed_place(header->tensors.items, header->tensors.count, header->data_start,
+                           input->size);
+}
+
 ww_status ww_safetensors_read(ww_header *header, ww_arena *arena, const ww_input *input) {
+    if (ww_packed_recognise(input)) {
+        return read_packed(header, arena, input);
+    }
     uint64_t length = 0;
     ww_status status = read_length(&length, input);
     uint64_t data_start = sizeof length + length;
@@ -322,5 +349,6 @@ ww_status ww_safetensors_read(ww_header *header, ww_arena *arena, const ww_input
     }
     WW_TRY(status);
     WW_TRY(check_names(header));
-    return check_tiling(header, data_start, input->size);
+    WW_TRY(check_tiling(header));
+    return place_tensors(header, input->size);
 }

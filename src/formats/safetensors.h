@@ -12,8 +12,8 @@ typedef struct ww_header {
     uint64_t data_start; /* or, in a packed file, that of the index */
 } ww_header;
 
-/* Checks that the tensors tile the rest of the input exactly. Strings and shapes go in `arena`.
- * The caller frees both arrays, after a failure too. */
+/* Checks that the tensors tile the rest of the input exactly, or that it is a packed file with room
+ * for them. Strings and shapes go in `arena`. The caller frees both arrays, after a failure too. */
 ww_status ww_safetensors_read(ww_header *header, ww_arena *arena, const ww_input *input);
 
 /* The bytes that a tensor's dtype and shape call for. WW_ERR_FORMAT if no file can hold that. */

@@ -42,10 +42,10 @@ static void numbers(yajl_gen json, const char *key, const uint64_t *values, size
     yajl_gen_array_close(json);
 }
 
-ww_status ww_safetensors_write(ww_output *output, const ww_tensor *tensors, size_t count,
-                               const ww_metadata *metadata, size_t metadata_count) {
+ww_status ww_safetensors_write(ww_output *output, uint64_t at, const ww_tensor *tensors,
+                               size_t count, const ww_metadata *metadata, size_t metadata_count) {
     uint64_t length = 0;
-    yajl_gen json = start(output, sizeof length);
+    yajl_gen json = start(output, at + sizeof length);
     if (!json) {
         return ww_fail_memory();
     }
@@ -72,8 +72,8 @@ ww_status ww_safetensors_write(ww_output *output, const ww_tensor *tensors, size
     uint64_t padded = ww_round_up(output->size, WW_DATA_ALIGNMENT);
     if (output->bytes) {
         memset(output->bytes + output->size, ' ', padded - output->size);
-        length = htole64(padded - sizeof length);
-        memcpy(output->bytes, &length, sizeof length);
+        length = htole64(padded - at - sizeof length);
+        memcpy(output->bytes + at, &length, sizeof length);
     }
     output->size = padded;
     return WW_OK;

@@ -14,9 +14,9 @@ typedef struct ww_output {
     uint64_t size;
 } ww_output;
 
-/* Everything before the data, padded to WW_DATA_ALIGNMENT. Offsets count from the data's start. */
-ww_status ww_safetensors_write(ww_output *output, const ww_tensor *tensors, size_t count,
-                               const ww_metadata *metadata, size_t metadata_count);
+/* A header from byte `at`, padded to WW_DATA_ALIGNMENT. Offsets count from the data's start. */
+ww_status ww_safetensors_write(ww_output *output, uint64_t at, const ww_tensor *tensors,
+                               size_t count, const ww_metadata *metadata, size_t metadata_count);
 
 /* A shard's file name is its number, from 00001, between these two. */
 typedef struct ww_shard_naming {

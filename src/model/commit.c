@@ -174,6 +174,9 @@ static ww_status sync_parent(const ww_site *site) {
 ww_status ww_site_commit(ww_site *site, const ww_layout *layout, double timeout) {
     WW_TRACE("warpway commit");
     if (!site->sharded) {
+        if (site->makes_folder) {
+            WW_TRY(sync_parent(site));
+        }
         ww_file_name name = ww_shard_name(&site->hidden, 0);
         return replace_target(site, name.text);
     }

@@ -2,10 +2,19 @@
 #include "model/scan.h"
 
 #include "base/numbers.h"
+#include "base/text.h"
 #include "base/trace.h"
+#include "model/draft.h"
 #include "model/model.h"
 
+#include <dirent.h>
 #include <stdlib.h>
+
+typedef enum target_form {
+    AS_OPTIONS_SAY,
+    SHARDS_LIKE_SOURCE,
+    FILE_AND_FOLDER /* which is created if need be */
+} target_form;
 
 typedef struct conversion {
     ww_context *context;
@@ -60,7 +69,7 @@ static const char *implied_format(const ww_model_file *file) {
 }
 
 static ww_status create_draft(conversion *self, const ww_model *model, const char *path,
-                              ww_save_options options) {
+                              target_form form, ww_save_options options) {
     size_t entries = 0;
     bool has_metadata = false;
     for (size_t shard = 0; shard < model->files.count; shard++) {
@@ -68,23 +77,27 @@ static ww_status create_draft(conversion *self, const ww_model *model, const cha
         has_metadata |= model->files.items[shard].about.has_metadata;
     }
     ww_save_tensor *tensors = calloc(model->tensors.count + 1, sizeof *tensors);
+    size_t *shards = calloc(model->tensors.count + 1, sizeof *shards);
     ww_metadata *merged = calloc(entries + 1, sizeof *merged);
     found_entry *found = calloc(entries + 1, sizeof *found);
-    ww_status status = tensors && merged && found
+    ww_status status = tensors && shards && merged && found
                            ? merge_metadata(merged, &options.metadata_count, found, model)
                            : ww_fail_memory();
     if (status == WW_OK) {
         for (size_t i = 0; i < model->tensors.count; i++) {
             const ww_tensor *from = &model->tensors.items[i];
             tensors[i] = (ww_save_tensor){from->name, from->dtype, from->rank, from->shape, NULL};
+            shards[i] = from->shard;
         }
         options.metadata = has_metadata ? merged : NULL;
         options.format = implied_format(&model->files.items[0]);
-        status = ww_draft_create(&self->draft, self->context, path, tensors, model->tensors.count,
-                                 &options);
+        ww_draft_form extra = {form == SHARDS_LIKE_SOURCE ? shards : NULL, form == FILE_AND_FOLDER};
+        status = ww_draft_create_as(&self->draft, self->context, path, tensors,
+                                    model->tensors.count, extra, &options);
     }
     free(found);
     free(merged);
+    free(shards);
     free(tensors);
     return status;
 }
@@ -95,25 +108,94 @@ static ww_status write_window(void *user, const ww_source *pieces, size_t count,
     return ww_draft_write(self->draft, self->context, pieces, count, io);
 }
 
-ww_status ww_model_convert(ww_context *context, const ww_model *model, const char *path,
-                           uint64_t shard_size, const ww_load_options *options) {
-    WW_TRACE("warpway convert");
-    WW_REQUIRE(model);
-    ww_load_options given;
-    WW_TRY(ww_options_copy(&given, sizeof given, options));
+static bool wants_packing(const ww_model *model, ww_switch pack) {
+    bool source_is_packed = false;
+    for (size_t shard = 0; shard < model->files.count; shard++) {
+        source_is_packed |= model->files.items[shard].about.format == WW_FORMAT_PACKED;
+    }
+    return pack == WW_SWITCH_UNSET ? source_is_packed : pack != WW_SWITCH_OFF;
+}
+
+static ww_convert_result summary_of(const ww_layout *layout) {
+    ww_convert_result summary = {.packed = layout->packed};
+    for (size_t shard = 0; shard < layout->shards.count; shard++) {
+        summary.stored_bytes += layout->shards.items[shard].size;
+    }
+    return summary;
+}
+
+static ww_status convert(ww_context *context, const ww_model *model, const char *path,
+                         target_form form, const ww_convert_options *options) {
+    ww_load_options load;
+    WW_TRY(ww_options_copy(&load, sizeof load, options->load));
     conversion self = {.context = context};
-    ww_save_options save = {.size = sizeof save, .shard_size = shard_size, .io = given.io};
+    ww_save_options save = {.size = sizeof save,
+                            .shard_size = options->shard_size,
+                            .io = load.io,
+                            .pack = wants_packing(model, options->pack)};
     /* New checksums would otherwise vouch for damaged metadata. */
-    WW_TRY(ww_model_check_metadata(model, &given));
-    WW_TRY(create_draft(&self, model, path, save));
+    WW_TRY(ww_model_check_metadata(model, &load));
+    WW_TRY(create_draft(&self, model, path, form, save));
+    const ww_layout *layout = ww_draft_layout(self.draft);
     /* The draft has waited for the context's earlier saves, and has touched no file yet. */
-    ww_status status = ww_model_check_losses(model, path, shard_size > 0);
+    ww_status status = ww_model_check_losses(model, path, layout->sharded);
     if (status == WW_OK) {
-        status = ww_model_scan(context, model, (ww_scan_hooks){write_window, NULL, &self}, options);
+        ww_scan_hooks hooks = {write_window, NULL, &self, save.pack ? layout->numbers : NULL};
+        status = ww_model_scan(context, model, hooks, options->load);
     }
     if (status == WW_OK) {
-        status = ww_draft_commit(self.draft, given.io);
+        status = ww_draft_commit(self.draft, load.io);
+    }
+    if (status == WW_OK && options->result) {
+        *options->result = summary_of(layout);
     }
     ww_draft_destroy(self.draft);
+    return status;
+}
+
+static int is_rival(const struct dirent *entry) {
+    const char *name = entry->d_name;
+    return name[0] != '.' && strcmp(name, WW_SINGLE_NAME) != 0 &&
+           (ww_text_ends_with(name, ".safetensors") ||
+            ww_text_ends_with(name, ".safetensors.index.json"));
+}
+
+/* Whether a model.safetensors in the folder would not be all that loading the folder reads. */
+static bool has_rivals(const char *folder) {
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, is_rival, NULL);
+    for (int i = 0; i < count; i++) {
+        free(entries[i]);
+    }
+    free((void *)entries);
+    return count > 0;
+}
+
+static bool names_folder(const char *path) {
+    struct stat state;
+    return ww_text_ends_with(path, "/") || (stat(path, &state) == 0 && S_ISDIR(state.st_mode));
+}
+
+ww_status ww_model_convert(ww_context *context, const ww_model *model, const char *path,
+                           const ww_convert_options *options) {
+    WW_TRACE("warpway convert");
+    WW_REQUIRE(model);
+    WW_REQUIRE(path);
+    ww_convert_options given;
+    WW_TRY(ww_options_copy(&given, sizeof given, options));
+    if (given.shard_size > 0 || !names_folder(path)) {
+        return convert(context, model, path, AS_OPTIONS_SAY, &given);
+    }
+    /* One file stays one, unless it takes an index to tell it from others in the folder. */
+    if (model->files.count > 1 || has_rivals(path)) {
+        return convert(context, model, path, SHARDS_LIKE_SOURCE, &given);
+    }
+    ww_arena arena = {0};
+    const char *file = NULL;
+    ww_status status = ww_path_join(&file, &arena, path, strlen(path), WW_SINGLE_NAME);
+    if (status == WW_OK) {
+        status = convert(context, model, file, FILE_AND_FOLDER, &given);
+    }
+    ww_arena_free(&arena);
     return status;
 }

@@ -1,11 +1,12 @@
 /* A save in steps: takes in bytes, sums them, and writes them now or keeps a copy for later. */
-#include "model/shard_writer.h"
+#include "model/draft.h"
 
 #include "base/numbers.h"
 #include "base/text.h"
 #include "core/checksum.h"
 #include "core/snapshot.h"
 #include "model/model.h"
+#include "model/packer.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -22,6 +23,7 @@ struct ww_draft {
     uint64_t *given; /* bytes of each tensor so far */
     ww_site site;
     ww_shard_writer writer;
+    ww_packer *packer;
     bool holds_pool; /* which is also its turn among the context's saves */
     bool ended;
 
@@ -63,8 +65,8 @@ static ww_status find_path(ww_draft *draft) {
     return ww_path_join(&draft->path, &draft->layout.arena, here, strlen(here), path);
 }
 
-static ww_status prepare(ww_draft *draft, const ww_save_tensor *tensors, size_t count,
-                         const ww_save_options *options) {
+static ww_status prepare(ww_draft *draft, const ww_save_tensor *tensors, const size_t *shards,
+                         size_t count, const ww_save_options *options) {
     ww_save_options given;
     ww_io_options io;
     WW_TRY(ww_options_copy(&given, sizeof given, options));
@@ -72,17 +74,43 @@ static ww_status prepare(ww_draft *draft, const ww_save_tensor *tensors, size_t 
     if (io.via) {
         WW_TRY(ww_via_parse(&(int){0}, io.via));
     }
-    WW_TRY(ww_layout_plan(&draft->layout, tensors, count, &given));
+    WW_TRY(ww_layout_plan(&draft->layout, tensors, shards, count, &given));
     WW_TRY(find_path(draft));
     draft->given = calloc(count + 1, sizeof *draft->given);
     if (!draft->given) {
         return ww_fail_memory();
     }
-    draft->writer.progress.total = draft->layout.bytes;
+    draft->writer.progress = (ww_progress){.total = draft->layout.bytes, .idle = given.pack};
     ww_progress waiting = {.total = draft->layout.bytes, .idle = true};
     ww_progress_attach(&waiting, &io);
     WW_TRY(ww_snapshot_acquire(draft->context, &io));
     draft->holds_pool = true;
+    return WW_OK;
+}
+
+ww_status ww_draft_create_as(ww_draft **draft, ww_context *context, const char *path,
+                             const ww_save_tensor *tensors, size_t count, ww_draft_form form,
+                             const ww_save_options *options) {
+    WW_TRY(ww_context_check(context));
+    ww_draft *made = calloc(1, sizeof *made);
+    if (!made) {
+        return ww_fail_memory();
+    }
+    made->context = context;
+    made->owner = getpid();
+    made->site.descriptor = made->site.claim_descriptor = -1;
+    made->site.makes_folder = form.makes_folder;
+    made->writer.site = &made->site;
+    made->writer.layout = &made->layout;
+    made->label = ww_arena_copy(&made->layout.arena, path, strlen(path));
+    ww_status status = made->label
+                           ? outcome(made, prepare(made, tensors, form.shards, count, options))
+                           : ww_fail_memory();
+    if (status != WW_OK) {
+        ww_draft_destroy(made);
+        return status;
+    }
+    *draft = made;
     return WW_OK;
 }
 
@@ -95,25 +123,15 @@ ww_status ww_draft_create(ww_draft **draft, ww_context *context, const char *pat
     if (count > 0) {
         WW_REQUIRE(tensors);
     }
-    WW_TRY(ww_context_check(context));
-    ww_draft *made = calloc(1, sizeof *made);
-    if (!made) {
-        return ww_fail_memory();
-    }
-    made->context = context;
-    made->owner = getpid();
-    made->site.descriptor = made->site.claim_descriptor = -1;
-    made->writer.site = &made->site;
-    made->writer.layout = &made->layout;
-    made->label = ww_arena_copy(&made->layout.arena, path, strlen(path));
-    ww_status status =
-        made->label ? outcome(made, prepare(made, tensors, count, options)) : ww_fail_memory();
-    if (status != WW_OK) {
-        ww_draft_destroy(made);
-        return status;
-    }
-    *draft = made;
-    return WW_OK;
+    return ww_draft_create_as(draft, context, path, tensors, count, (ww_draft_form){0}, options);
+}
+
+const ww_layout *ww_draft_layout(const ww_draft *draft) {
+    return &draft->layout;
+}
+
+const size_t *ww_draft_order(const ww_draft *draft) {
+    return draft->layout.numbers;
 }
 
 void ww_draft_destroy(ww_draft *draft) {
@@ -121,6 +139,7 @@ void ww_draft_destroy(ww_draft *draft) {
     if (!draft || draft->owner != getpid()) {
         return;
     }
+    ww_packer_destroy(draft->packer);
     ww_shard_writer_close(&draft->writer, false);
     ww_site_close(&draft->site);
     for (size_t i = 0; i < draft->copies.count; i++) {
@@ -222,8 +241,13 @@ static ww_status write_now(ww_draft *draft, ww_context *context, ww_piece *piece
     if (draft->site.descriptor < 0) {
         WW_TRY(ww_site_open(&draft->site, &draft->layout, draft->path));
     }
+    if (draft->layout.packed && !draft->packer) {
+        WW_TRY(ww_packer_create(&draft->packer, &draft->layout, &draft->writer));
+    }
+    /* This also waits for the stream. */
     WW_TRY(sum(&draft->layout, context, pieces, count, false, io->stream));
-    return ww_shard_writer_put(&draft->writer, context, pieces, count, io);
+    return draft->packer ? ww_packer_put(draft->packer, context, pieces, count, io)
+                         : ww_shard_writer_put(&draft->writer, context, pieces, count, io);
 }
 
 static ww_status copy_to_pool(const char **copy, ww_draft *draft, const ww_piece *pieces,
@@ -359,6 +383,9 @@ static ww_status commit(ww_draft *draft, const ww_io_options *io) {
         qsort(draft->kept.items, draft->kept.count, sizeof(ww_piece), by_position);
     }
     WW_TRY(write_now(draft, draft->context, draft->kept.items, draft->kept.count, io));
+    if (layout->packed) {
+        WW_TRY(ww_chunks_reorder(layout, &draft->writer, draft->context, io));
+    }
     WW_TRY(ww_site_seal(&draft->site, layout));
     WW_TRY(ww_shard_writer_close(&draft->writer, true));
     return ww_site_commit(&draft->site, layout, ww_settings_timeout(&draft->context->settings));

@@ -83,12 +83,14 @@ static int by_place(const void *left, const void *right) {
     return order ? order : ww_compare(a->offset, b->offset);
 }
 
-static ww_status arrange(ww_layout *layout, uint64_t shard_size) {
+static ww_status arrange(ww_layout *layout, const size_t *shards, uint64_t shard_size) {
     uint64_t used = 0;
     WW_TRY(WW_APPEND(layout->shards, (ww_layout_shard){0}));
     for (size_t i = 0; i < layout->count; i++) {
         ww_tensor *tensor = &layout->tensors[i];
-        if (shard_size > 0 && used > 0 && tensor->bytes > 0 && used + tensor->bytes > shard_size) {
+        bool full =
+            shard_size > 0 && used > 0 && tensor->bytes > 0 && used + tensor->bytes > shard_size;
+        if (shards ? i > 0 && shards[i] != shards[i - 1] : full) {
             WW_TRY(WW_APPEND(layout->shards, (ww_layout_shard){.first = i}));
             used = 0;
         }
@@ -101,10 +103,27 @@ static ww_status arrange(ww_layout *layout, uint64_t shard_size) {
     for (size_t i = 0; i < layout->count; i++) {
         ww_tensor *tensor = &layout->tensors[i];
         layout->places[tensor->offset] = i;
+        layout->numbers[i] = tensor->offset;
         bool first = i == layout->shards.items[tensor->shard].first;
         tensor->offset = first ? 0 : tensor[-1].offset + tensor[-1].bytes;
     }
     return WW_OK;
+}
+
+static ww_status number_chunks(ww_layout *layout) {
+    layout->first_chunks = calloc(layout->count + 1, sizeof *layout->first_chunks);
+    if (!layout->first_chunks) {
+        return ww_fail_memory();
+    }
+    for (size_t i = 0; i < layout->count; i++) {
+        ww_layout_shard *shard = &layout->shards.items[layout->tensors[i].shard];
+        layout->first_chunks[i] = layout->chunk_count;
+        layout->chunk_count += ww_packed_chunk_count(layout->tensors[i].bytes);
+        shard->first_chunk = layout->first_chunks[shard->first];
+        shard->chunk_count = layout->chunk_count - shard->first_chunk;
+    }
+    layout->entries = calloc(layout->chunk_count + 1, sizeof *layout->entries);
+    return layout->entries ? WW_OK : ww_fail_memory();
 }
 
 static int by_key(const void *left, const void *right) {
@@ -146,10 +165,11 @@ static ww_status keep_metadata(ww_layout *layout, const ww_save_options *options
                : WW_OK;
 }
 
-ww_status ww_layout_plan(ww_layout *layout, const ww_save_tensor *tensors, size_t count,
-                         const ww_save_options *options) {
+ww_status ww_layout_plan(ww_layout *layout, const ww_save_tensor *tensors, const size_t *shards,
+                         size_t count, const ww_save_options *options) {
     layout->count = count;
-    layout->sharded = options->shard_size > 0;
+    layout->sharded = shards || options->shard_size > 0;
+    layout->packed = options->pack;
     if (layout->sharded && count == 0) {
         return ww_fail(WW_ERR_INVALID, "there are no tensors to shard; leave out the shard size");
     }
@@ -159,10 +179,12 @@ ww_status ww_layout_plan(ww_layout *layout, const ww_save_tensor *tensors, size_
     }
     layout->tensors = calloc(ww_max(count, 1), sizeof *layout->tensors);
     layout->places = calloc(ww_max(count, 1), sizeof *layout->places);
+    layout->numbers = calloc(ww_max(count, 1), sizeof *layout->numbers);
     layout->crcs = calloc(ww_max(count, 1), sizeof *layout->crcs);
     layout->metadata =
         calloc(options->metadata_count + WW_MANIFEST_MOST_ENTRIES, sizeof *layout->metadata);
-    if (!layout->tensors || !layout->places || !layout->crcs || !layout->metadata) {
+    if (!layout->tensors || !layout->places || !layout->numbers || !layout->crcs ||
+        !layout->metadata) {
         return ww_fail_memory();
     }
     for (size_t i = 0; i < count; i++) {
@@ -170,16 +192,24 @@ ww_status ww_layout_plan(ww_layout *layout, const ww_save_tensor *tensors, size_
     }
     WW_TRY(check_names(layout));
     WW_TRY(keep_metadata(layout, options));
-    return arrange(layout, options->shard_size);
+    WW_TRY(arrange(layout, shards, options->shard_size));
+    return layout->packed ? number_chunks(layout) : WW_OK;
 }
 
 void ww_layout_free(ww_layout *layout) {
     free(layout->tensors);
     free(layout->places);
+    free(layout->numbers);
+    free(layout->first_chunks);
+    free(layout->entries);
     free(layout->crcs);
     free(layout->metadata);
     free(layout->shards.items);
     ww_arena_free(&layout->arena);
+}
+
+static uint64_t header_start(const ww_layout *layout) {
+    return layout->packed ? WW_PACKED_PREAMBLE : 0;
 }
 
 static ww_status write_header(ww_output *header, ww_layout *layout, const ww_layout_shard *shard) {
@@ -202,7 +232,8 @@ static ww_status write_header(ww_output *header, ww_layout *layout, const ww_lay
     ww_status status = ww_manifest_sum(&crc, layout->metadata, entries);
     if (status == WW_OK) {
         ww_manifest_spell_sum(sum, crc);
-        status = ww_safetensors_write(header, tensors, shard->count, layout->metadata, entries);
+        status = ww_safetensors_write(header, header_start(layout), tensors, shard->count,
+                                      layout->metadata, entries);
     }
     layout->manifest.checksums = layout->manifest.metadata_sum = (ww_string){0};
     free(digits);
@@ -212,14 +243,20 @@ static ww_status write_header(ww_output *header, ww_layout *layout, const ww_lay
 ww_status ww_layout_measure(ww_layout *layout, const ww_shard_naming *naming) {
     for (size_t i = 0; i < layout->shards.count; i++) {
         ww_output header = {0};
-        WW_TRY(write_header(&header, layout, &layout->shards.items[i]));
-        if (header.size - sizeof(uint64_t) > WW_JSON_MOST_BYTES) {
+        ww_layout_shard *shard = &layout->shards.items[i];
+        WW_TRY(write_header(&header, layout, shard));
+        uint64_t json_size = header.size - header_start(layout) - sizeof(uint64_t);
+        if (json_size > WW_JSON_MOST_BYTES) {
             return ww_fail(WW_ERR_INVALID,
                            "a header would have %" PRIu64 " bytes, and safetensors allows %d; "
                            "shorten the names or the metadata, or use smaller shards",
-                           header.size - sizeof(uint64_t), WW_JSON_MOST_BYTES);
+                           json_size, WW_JSON_MOST_BYTES);
         }
-        layout->shards.items[i].data_start = header.size;
+        shard->data_start = shard->size =
+            layout->packed ? ww_packed_chunks_start(header.size, shard->chunk_count) : header.size;
+        for (size_t j = 0; j < shard->count && !layout->packed; j++) {
+            shard->size += layout->tensors[shard->first + j].bytes;
+        }
     }
     ww_output index = {0};
     if (layout->sharded) {
@@ -255,9 +292,14 @@ void ww_layout_identify(ww_layout *layout) {
 }
 
 ww_status ww_layout_header(ww_output *header, ww_layout *layout, size_t shard) {
-    header->bytes = malloc(layout->shards.items[shard].data_start);
-    return header->bytes ? write_header(header, layout, &layout->shards.items[shard])
-                         : ww_fail_memory();
+    const ww_layout_shard *about = &layout->shards.items[shard];
+    header->bytes = malloc(about->data_start);
+    WW_TRY(header->bytes ? write_header(header, layout, about) : ww_fail_memory());
+    if (layout->packed) {
+        ww_packed_write_frame(header, layout->entries + about->first_chunk, about->chunk_count,
+                              about->size);
+    }
+    return WW_OK;
 }
 
 ww_status ww_layout_index(ww_output *index, const ww_layout *layout,

@@ -17,6 +17,15 @@ typedef struct ww_piece {
     bool summed; /* into the tensor's checksum */
 } ww_piece;
 
+/* Bytes for a place in a file. */
+typedef struct ww_extent {
+    size_t shard;
+    uint64_t offset;
+    uint64_t size;
+    const char *data;
+    bool on_gpu;
+} ww_extent;
+
 typedef struct ww_open_shard {
     ww_context *context;
     size_t shard;
@@ -31,7 +40,12 @@ typedef struct ww_shard_writer {
     ww_open_shard open[WW_MOST_OPEN_SHARDS];
 } ww_shard_writer;
 
-/* The pieces are in the order of the layout. */
+/* The extents are in the order of their shards. */
+ww_status ww_shard_writer_put_extents(ww_shard_writer *writer, ww_context *context,
+                                      const ww_extent *extents, size_t count,
+                                      const ww_io_options *options);
+
+/* Puts pieces, which are in the order of the layout, where a plain file has them. */
 ww_status ww_shard_writer_put(ww_shard_writer *writer, ww_context *context, const ww_piece *pieces,
                               size_t count, const ww_io_options *options);
 

@@ -49,6 +49,13 @@ static ww_status find_file(ww_site *site) {
     return WW_OK;
 }
 
+static ww_status make_folder(ww_site *site) {
+    site->made_folder = mkdir(site->folder, 0777) == 0;
+    return site->made_folder || errno == EEXIST
+               ? WW_OK
+               : ww_fail_system(errno, site->folder, "create the folder");
+}
+
 static ww_status find_folder(ww_site *site) {
     snprintf(site->target.text, sizeof site->target.text, WW_INDEX_NAME);
     struct stat state;
@@ -58,10 +65,7 @@ static ww_status find_folder(ww_site *site) {
                    : ww_fail(WW_ERR_INVALID, "it is a file, and shards go in a folder; name "
                                              "a folder, or leave out the shard size");
     }
-    site->made_folder = mkdir(site->folder, 0777) == 0;
-    return site->made_folder || errno == EEXIST
-               ? WW_OK
-               : ww_fail_system(errno, site->folder, "create the folder");
+    return make_folder(site);
 }
 
 static void find_old_shards(ww_site *site) {
@@ -92,6 +96,9 @@ ww_status ww_site_open(ww_site *site, ww_layout *layout, const char *path) {
         return ww_fail_system(ENAMETOOLONG, path, "open");
     }
     WW_TRY(site->sharded ? find_folder(site) : find_file(site));
+    if (site->makes_folder) {
+        WW_TRY(make_folder(site));
+    }
     site->descriptor = open(site->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (site->descriptor < 0) {
         return ww_fail_system(errno, site->folder, "open the folder");
@@ -128,7 +135,7 @@ void ww_site_close(ww_site *site) {
     if (site->descriptor >= 0) {
         close(site->descriptor);
     }
-    if (site->made_folder && !site->exposed) {
+    if (site->made_folder && !site->exposed && !site->replaced) {
         rmdir(site->folder);
     }
     site->descriptor = site->claim_descriptor = -1;

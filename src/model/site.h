@@ -18,6 +18,7 @@
 typedef struct ww_site {
     char folder[PATH_MAX];
     int descriptor;
+    bool makes_folder; /* set it first if that is wanted for one file too */
     bool made_folder;
     ww_file_name target; /* the file, or the index */
     bool replaces;

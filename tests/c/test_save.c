@@ -566,8 +566,7 @@ static void a_flipped_bit_names_the_tensor(void **state) {
                   "m: tensor \"half\" does not match its checksum");
     assert_status(ww_model_verify(self->context, model, NULL, NULL, NULL), WW_ERR_CHECKSUM,
                   "\"half\"");
-    assert_status(ww_model_convert(self->context, model, "n", 0, NULL), WW_ERR_CHECKSUM,
-                  "\"half\"");
+    assert_status(ww_model_convert(self->context, model, "n", NULL), WW_ERR_CHECKSUM, "\"half\"");
     assert_string_equal(listing("."), "m ");
     size_t checked = 9;
     unsigned char part[2999];

@@ -1,0 +1,139 @@
+#include "companions.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Tokenizers reach some tens of MB. */
+#define LARGEST_COMPANION 100000000
+
+/* Hidden files, and the indexes of weights. */
+static const char *const unwanted[] = {".*", "*.index.json", "*.index.*.json"};
+
+/* Kinds that hold no weights. A list of those that do could never be complete. */
+static const char *const wanted[] = {
+    "*.json",      "*.txt",      "*.md",   "*.jinja",        "*.py",          "*.yaml",
+    "*.yml",       "*.tiktoken", "*.spm",  "*.codes",        "*.vocab",       "*.bpe",
+    "licen[cs]e*", "notice*",    "readme", "*token*.model*", "*piece*.model", "sp*.model"};
+
+static bool matches(const char *name, const char *const *patterns, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (fnmatch(patterns[i], name, FNM_CASEFOLD) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static int is_companion(const struct dirent *entry) {
+    return matches(entry->d_name, wanted, sizeof wanted / sizeof *wanted) &&
+           !matches(entry->d_name, unwanted, sizeof unwanted / sizeof *unwanted);
+}
+
+/* These return 0 or an errno. */
+static int copy_bytes(int copy, int source) {
+    for (ssize_t step = 1; step != 0;) {
+        step = sendfile(copy, source, NULL, LARGEST_COMPANION);
+        if (step < 0 && errno != EINTR) {
+            return errno;
+        }
+    }
+    return fsync(copy) == 0 ? 0 : errno;
+}
+
+static int give_name(int folder, const char *hidden, const char *name) {
+    if (renameat2(folder, hidden, folder, name, RENAME_NOREPLACE) == 0) {
+        return 0;
+    }
+    /* Network file systems lack that flag. */
+    return errno == EINVAL && renameat(folder, hidden, folder, name) == 0 ? 0 : errno;
+}
+
+/* Under another name first, since a later run would leave half a file alone. */
+static int copy_file(int from, int to, const char *name, mode_t mode) {
+    int source = openat(from, name, O_RDONLY | O_CLOEXEC);
+    if (source < 0) {
+        return errno;
+    }
+    char hidden[64];
+    snprintf(hidden, sizeof hidden, ".companion-%d-%.0f", (int)getpid(), seconds_now() * 1e6);
+    int copy = openat(to, hidden, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, (mode & 0666) | 0200);
+    int error = copy < 0 ? errno : copy_bytes(copy, source);
+    close(source);
+    if (copy >= 0) {
+        close(copy);
+        error = error ? error : give_name(to, hidden, name);
+    }
+    if (copy >= 0 && error) {
+        unlinkat(to, hidden, 0);
+    }
+    return error;
+}
+
+/* Links are followed, since a download cache holds nothing else. */
+static int consider(companions *list, int from, int to, const char *name) {
+    struct stat state;
+    struct stat other;
+    if (fstatat(from, name, &state, 0) != 0 || !S_ISREG(state.st_mode)) {
+        return 0;
+    }
+    companion *file = &list->files[list->count++];
+    snprintf(file->name, sizeof file->name, "%s", name);
+    if (fstatat(to, name, &other, AT_SYMLINK_NOFOLLOW) == 0) {
+        file->fate = PRESENT;
+        return 0;
+    }
+    file->fate = state.st_size > LARGEST_COMPANION ? TOO_LARGE : COPIED;
+    return file->fate == COPIED ? copy_file(from, to, name, state.st_mode) : 0;
+}
+
+static int copy_all(companions *list, int from, int to) {
+    struct dirent **entries = NULL;
+    int count = scandirat(from, ".", &entries, is_companion, versionsort);
+    if (count < 0) {
+        return errno;
+    }
+    list->files = calloc((size_t)count + 1, sizeof *list->files);
+    int error = list->files ? 0 : ENOMEM;
+    for (int i = 0; i < count; i++) {
+        error = error ? error : consider(list, from, to, entries[i]->d_name);
+        free(entries[i]);
+    }
+    free((void *)entries);
+    return error || fsync(to) == 0 || errno == EINVAL || errno == ENOTSUP ? error : errno;
+}
+
+static bool are_different(int from, int to) {
+    struct stat a;
+    struct stat b;
+    return from >= 0 && to >= 0 && fstat(from, &a) == 0 && fstat(to, &b) == 0 &&
+           (a.st_dev != b.st_dev || a.st_ino != b.st_ino);
+}
+
+int copy_companions(companions *list, const arguments *given) {
+    int from = open(given->models[0], O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int to = open(given->models[1], O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int error = are_different(from, to) ? copy_all(list, from, to) : 0;
+    if (from >= 0) {
+        close(from);
+    }
+    if (to >= 0) {
+        close(to);
+    }
+    return error ? fail(given, EXIT_FAILED,
+                        "%s: holds the new weights, but %s could not be copied from %s: %s; copy "
+                        "the configuration and tokenizer yourself",
+                        given->models[1], list->count ? list->files[list->count - 1].name : "files",
+                        given->models[0], strerror(error))
+                 : EXIT_DONE;
+}
+
+void free_companions(companions *list) {
+    free(list->files);
+}
