@@ -49,7 +49,14 @@ static bool was_read(const ww_model *model, const struct stat *state) {
     return false;
 }
 
-static ww_status check_unlisted(const survey *self, const ww_model_file *source) {
+static ww_status check_source(const survey *self, const ww_model_file *source) {
+    if (source->about.format == WW_FORMAT_GGUF) {
+        return ww_fail(
+            WW_ERR_INVALID,
+            "%.400s: not saved, and unchanged: the settings and tokenizer in %.400s would "
+            "be lost, since safetensors cannot hold them; convert to another place",
+            self->target, source->about.path);
+    }
     for (size_t i = 0; i < source->unlisted.count; i++) {
         if (!ww_model_tensor_named(self->model, source->unlisted.items[i])) {
             return ww_fail(WW_ERR_INVALID,
@@ -78,7 +85,7 @@ static ww_status check_file(const survey *self, const char *path) {
     for (size_t i = 0; i < self->model->files.count; i++) {
         const ww_model_file *source = &self->model->files.items[i];
         if (ww_file_same_inode(&state, &source->file->opened)) {
-            WW_TRY(check_unlisted(self, source));
+            WW_TRY(check_source(self, source));
         }
     }
     return self->holds_source && !was_read(self->model, &state) ? fail_unread(self, path) : WW_OK;

@@ -4,9 +4,9 @@
 #include "base/thread.h"
 #include "base/trace.h"
 #include "codec/codec.h"
+#include "core/scratch.h"
 
 #include <stdlib.h>
-#include <warpway/memory.h>
 
 #define BATCH_BYTES (32 * WW_MIB)
 #define BATCH_CHUNKS 4096
@@ -28,7 +28,7 @@ typedef struct batch_item {
 /* Its pairs are for the host and for the GPU. */
 typedef struct batch {
     ww_context *context;
-    char *scratch[2];
+    ww_scratch *scratch[2];
     ww_error error;
     uint64_t room_used;
     size_t count;
@@ -41,7 +41,6 @@ struct ww_packer {
     ww_layout *layout;
     ww_shard_writer *writer;
     uint64_t batch_bytes;
-    char *host_scratch;
     held_chunk **waiting; /* for each chunk of the layout */
     size_t waiting_count;
     batch batches[2];
@@ -63,9 +62,8 @@ ww_status ww_packer_create(ww_packer **packer, ww_layout *layout, ww_shard_write
     self->layout = layout;
     self->writer = writer;
     self->batch_bytes = ww_min((layout->chunk_count + 1) * WW_PACK_CHUNK, BATCH_BYTES);
-    self->host_scratch = aligned_alloc(WW_PACK_GROUP, 2 * self->batch_bytes);
     self->waiting = (held_chunk **)calloc(layout->chunk_count + 1, sizeof(held_chunk *));
-    return self->host_scratch && self->waiting ? WW_OK : ww_fail_memory();
+    return self->waiting ? WW_OK : ww_fail_memory();
 }
 
 static void empty(batch *work) {
@@ -84,7 +82,6 @@ void ww_packer_destroy(ww_packer *packer) {
         free(packer->waiting[chunk]);
     }
     free((void *)packer->waiting);
-    free(packer->host_scratch);
     free(packer);
 }
 
@@ -142,7 +139,7 @@ static ww_status add_part(batch *work, ww_packer *self, const ww_piece *part) {
     bool on_gpu = part->on_gpu && !held;
     ww_pack_task *task = &work->tasks[on_gpu][work->task_counts[on_gpu]++];
     *task = (ww_pack_task){.plain = (uintptr_t)(held ? held->bytes : part->data),
-                           .stored = (uintptr_t)work->scratch[on_gpu] + work->room_used,
+                           .stored = (uintptr_t)work->scratch[on_gpu]->memory + work->room_used,
                            .plain_size = (uint32_t)size,
                            .width = width};
     work->room_used += ww_round_up(size, WW_PACK_GROUP);
@@ -224,17 +221,22 @@ static ww_status put_batches(ww_packer *self, cursor rest, const ww_io_options *
     return WW_OK;
 }
 
-/* Gives NULL if the GPU cannot pack, or has no room to. Its chunks then go through the host. */
-static ww_status take_gpu_scratch(char **scratch, const ww_packer *self, ww_context *context,
-                                  cursor rest) {
-    while (rest.piece < rest.end && !rest.piece->on_gpu) {
-        rest.piece++;
-    }
-    if (rest.piece == rest.end || *ww_gpu_about(context->gpu)->kernel_fault) {
-        return WW_OK;
-    }
-    ww_status status = ww_memory_alloc((void **)scratch, context, 2 * self->batch_bytes);
+/* If the GPU cannot pack, or has no room to, it gets none. Its chunks then go through the host. */
+static ww_status take_scratch(batch *work, uint64_t size, bool for_gpu) {
+    ww_context *context = work->context;
+    WW_TRY(ww_scratch_take(&work->scratch[0], context, false, size));
+    ww_status status = for_gpu && !*ww_gpu_about(context->gpu)->kernel_fault
+                           ? ww_scratch_take(&work->scratch[1], context, true, size)
+                           : WW_OK;
     return status == WW_ERR_NO_MEMORY ? WW_OK : status;
+}
+
+static void return_scratch(batch *work, ww_status outcome) {
+    empty(work);
+    for (int on_gpu = 0; on_gpu < 2; on_gpu++) {
+        ww_scratch_return(work->context, work->scratch[on_gpu], outcome);
+        work->scratch[on_gpu] = NULL;
+    }
 }
 
 ww_status ww_packer_put(ww_packer *packer, ww_context *context, const ww_piece *pieces,
@@ -243,20 +245,19 @@ ww_status ww_packer_put(ww_packer *packer, ww_context *context, const ww_piece *
     if (count == 0) {
         return WW_OK;
     }
-    cursor rest = {pieces, pieces + count, 0};
-    char *gpu_scratch = NULL;
-    WW_TRY(take_gpu_scratch(&gpu_scratch, packer, context, rest));
-    for (size_t i = 0; i < 2; i++) {
-        batch *work = &packer->batches[i];
-        work->context = context;
-        work->scratch[0] = packer->host_scratch + (i * packer->batch_bytes);
-        work->scratch[1] = gpu_scratch ? gpu_scratch + (i * packer->batch_bytes) : NULL;
+    bool some_on_gpu = false;
+    for (size_t i = 0; i < count; i++) {
+        some_on_gpu |= pieces[i].on_gpu;
     }
-    ww_status status = put_batches(packer, rest, options);
-    empty(&packer->batches[0]);
-    empty(&packer->batches[1]);
-    ww_error failure = *ww_error_last();
-    ww_memory_free(context, gpu_scratch);
-    *ww_error_last() = failure;
+    ww_status status = WW_OK;
+    for (batch *work = packer->batches; work < packer->batches + 2 && status == WW_OK; work++) {
+        work->context = context;
+        status = take_scratch(work, packer->batch_bytes, some_on_gpu);
+    }
+    if (status == WW_OK) {
+        status = put_batches(packer, (cursor){pieces, pieces + count, 0}, options);
+    }
+    return_scratch(&packer->batches[0], status);
+    return_scratch(&packer->batches[1], status);
     return status;
 }

@@ -9,8 +9,6 @@ typedef struct ww_packer ww_packer;
 
 /* The layout has been measured. */
 ww_status ww_packer_create(ww_packer **packer, ww_layout *layout, ww_shard_writer *writer);
-
-/* It makes no CUDA call. */
 void ww_packer_destroy(ww_packer *packer);
 
 /* The pieces are ready to be read. A chunk of which only part has come waits in host memory. */

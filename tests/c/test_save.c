@@ -55,6 +55,22 @@ static ww_status save_edition(ww_context *context, const char *path, int number,
     return ww_save(context, path, made.tensors, TENSORS, &options);
 }
 
+/* With the last tensor first, so that the chunks must be sorted too. */
+static ww_status pack_edition(ww_context *context, const char *path, int number) {
+    edition made;
+    make_edition(&made, number);
+    ww_io_options io = {.size = sizeof io, .via = "staged"};
+    ww_save_options options = {.size = sizeof options, .pack = true};
+    ww_draft *draft = NULL;
+    ww_status status = ww_draft_create(&draft, context, path, made.tensors, TENSORS, &options);
+    for (size_t t = TENSORS; t-- > 0 && status == WW_OK;) {
+        status = ww_draft_write(draft, context, &(ww_source){t, made.bytes[t], sizes[t]}, 1, &io);
+    }
+    status = status == WW_OK ? ww_draft_commit(draft, &io) : status;
+    ww_draft_destroy(draft);
+    return status;
+}
+
 /* Fails unless the path holds one whole edition, or no model at all. */
 static int edition_at(ww_context *context, const char *path) {
     ww_model *model = NULL;
@@ -119,6 +135,7 @@ typedef struct scenario {
     const char *path;
     uint64_t shard_size;
     bool no_links;
+    bool pack;
     const char *files; /* afterwards */
 } scenario;
 
@@ -127,12 +144,18 @@ typedef struct scenario {
     "model.safetensors.index.json "
 
 static const scenario scenarios[] = {
-    {"d/m.safetensors", 0, "d/m.safetensors", 0, false, "config.json m.safetensors "},
-    {"d", 7500, "d", 7500, false, "config.json " TWO_SHARDS},
-    {"d", 1, "d", 7500, true, "config.json " TWO_SHARDS},
-    {"d/model.safetensors", 0, "d", 7500, false, "config.json " TWO_SHARDS},
-    {NULL, 0, "d", 7500, false, TWO_SHARDS},
+    {"d/m.safetensors", 0, "d/m.safetensors", 0, false, false, "config.json m.safetensors "},
+    {"d", 7500, "d", 7500, false, false, "config.json " TWO_SHARDS},
+    {"d", 1, "d", 7500, true, false, "config.json " TWO_SHARDS},
+    {"d/model.safetensors", 0, "d", 7500, false, false, "config.json " TWO_SHARDS},
+    {NULL, 0, "d", 7500, false, false, TWO_SHARDS},
+    {"d/m.safetensors", 0, "d/m.safetensors", 0, false, true, "config.json m.safetensors "},
 };
+
+static ww_status save_scene(ww_context *context, const scenario *scene, int number) {
+    return scene->pack ? pack_edition(context, scene->path, number)
+                       : save_edition(context, scene->path, number, scene->shard_size);
+}
 
 /* Puts edition 1 in place if the scenario has an old one, and returns what is there. */
 static int set_stage(const rig *self, const scenario *scene, step_plan plan) {
@@ -151,14 +174,14 @@ static int set_stage(const rig *self, const scenario *scene, step_plan plan) {
 
 static int count_steps(const rig *self, const scenario *scene) {
     set_stage(self, scene, (step_plan){0});
-    assert_ok(save_edition(self->context, scene->path, 2, scene->shard_size));
+    assert_ok(save_scene(self->context, scene, 2));
     assert_in_range(steps.count, 6, 100);
     return steps.count;
 }
 
 static void assert_next_save_clears_up(const rig *self, const scenario *scene) {
     plan_steps((step_plan){.no_flushes = true, .no_links = scene->no_links});
-    assert_ok(save_edition(self->context, scene->path, 9, scene->shard_size));
+    assert_ok(save_scene(self->context, scene, 9));
     assert_int_equal(edition_at(self->context, scene->path), 9);
     assert_string_equal(listing("d"), scene->files);
 }
@@ -183,8 +206,7 @@ static bool save_in_child(const scenario *scene, int number) {
     if (child == 0) {
         ww_context *context = NULL;
         ww_context_options options = {.size = sizeof options, .device = "cpu"};
-        _exit(ww_context_create(&context, &options) ||
-              save_edition(context, scene->path, number, scene->shard_size));
+        _exit(ww_context_create(&context, &options) || save_scene(context, scene, number));
     }
     int status = 0;
     assert_int_equal(waitpid(child, &status, 0), child);
@@ -220,7 +242,7 @@ static void fail_one_step(const rig *self, const scenario *scene, step_plan plan
     int old = set_stage(self, scene, plan);
     char before[4096];
     snprintf(before, sizeof before, "%s", listing("d"));
-    ww_status status = save_edition(self->context, scene->path, 2, scene->shard_size);
+    ww_status status = save_scene(self->context, scene, 2);
     bool refused = status != WW_OK && strstr(ww_error_message(), "not saved, and unchanged");
     if (status != WW_OK) {
         assert_status(status, WW_ERR_IO, strerror(plan.error));
@@ -330,7 +352,7 @@ static void data_is_aligned_and_metadata_is_the_callers(void **state) {
     buffer memory = spread(self, &made);
     const ww_metadata metadata[] = {{TEXT("warpway.crc32c"), TEXT("stale")},
                                     {TEXT("a\0b"), TEXT("\"\n")}};
-    ww_save_options options = {sizeof options, 0, metadata, 2, "pt", &self->options};
+    ww_save_options options = {sizeof options, 0, metadata, 2, "pt", &self->options, false};
     assert_ok(ww_save(self->context, "m", made.tensors, TENSORS, &options));
     assert_int_equal(bytes_reported(self), 12008);
     assert_int_equal(edition_at(self->context, "m"), 5);
@@ -507,7 +529,7 @@ static void bad_descriptions_are_refused_before_any_step(void **state) {
                       cases[i].words);
     }
     ww_metadata metadata[] = {{TEXT("k"), TEXT("1")}, {TEXT("k"), TEXT("2")}};
-    ww_save_options options = {sizeof options, 5, metadata, 2, NULL, NULL};
+    ww_save_options options = {sizeof options, 5, metadata, 2, NULL, NULL, false};
     assert_status(ww_save(self->context, "m", tensors, 1, &options), WW_ERR_INVALID, "\"k\" twice");
     assert_status(ww_save(self->context, "m", NULL, 0, &options), WW_ERR_INVALID, "no tensors");
     /* Each of these takes six bytes in JSON. */
@@ -586,7 +608,7 @@ static void no_flipped_bit_of_a_header_goes_unnoticed(void **state) {
         {TEXT("none"), WW_DTYPE_F32, 2, (const uint64_t[]){0, 4}, NULL},
         {TEXT("some"), WW_DTYPE_U8, 1, (const uint64_t[]){3}, "123"}};
     const ww_metadata step = {TEXT("step"), TEXT("1000")};
-    ww_save_options options = {sizeof options, 100, &step, 1, "pt", NULL};
+    ww_save_options options = {sizeof options, 100, &step, 1, "pt", NULL, false};
     assert_ok(ww_save(self->context, "d", tensors, COUNT(tensors), &options));
     assert_int_equal(rename("d/model-00001-of-00001.safetensors", "m"), 0);
     remove_folder("d");
