@@ -57,6 +57,8 @@ typedef struct arguments {
     write_arguments write;
     bool processes;
     bool no_verify;
+    bool pack;
+    bool unpack;
     bool digest;
     bool json;
 } arguments;

@@ -38,9 +38,11 @@ def create_draft(
     metadata: tuple[tuple[bytes, bytes], ...] | None,
     format: str | None,
     shard_size: int,
+    pack: bool,
     via: str | None,
     /,
 ) -> Draft: ...
+def draft_order(draft: Draft, count: int, /) -> bytes: ...
 def add_to_draft(
     draft: Draft,
     context: Context,

@@ -1,0 +1,365 @@
+/* Loads through windows: which bytes go where. test_codec.c covers the arithmetic. */
+#include "support.h"
+
+#include "codec/codec.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define MARGIN UINT64_C(64)
+
+static const struct {
+    const char *name;
+    ww_dtype dtype;
+    uint32_t rank;
+    uint64_t shape[4];
+} samples[] = {
+    {"matrix", WW_DTYPE_BF16, 2, {520, 1024}},
+    {"ragged", WW_DTYPE_F16, 2, {259, 333}},
+    {"stack", WW_DTYPE_F32, 4, {2, 3, 130, 136}},
+    /* Rows with room for whole chunks between their slices, and a band larger than a window. */
+    {"wide", WW_DTYPE_BF16, 2, {5, 150001}},
+    {"band", WW_DTYPE_F32, 2, {129, 1400}},
+    {"narrow", WW_DTYPE_F16, 2, {40000, 3}},
+    {"bytes", WW_DTYPE_U8, 3, {7, 9, 1001}},
+    {"longs", WW_DTYPE_I64, 1, {9000}},
+    {"empty", WW_DTYPE_BF16, 2, {4, 0}},
+    {"scalar", WW_DTYPE_F32, 0, {0}},
+    {"nibbles", WW_DTYPE_F4, 2, {6, 10}},
+};
+
+static const char *const paths[] = {"plain.safetensors", "packed.safetensors"};
+static unsigned char *contents[COUNT(samples)];
+
+static uint64_t elements_in(const uint64_t *shape, uint32_t begin, uint32_t end) {
+    uint64_t count = 1;
+    for (uint32_t i = begin; i < end; i++) {
+        count *= shape[i];
+    }
+    return count;
+}
+
+static int set_up(void **state) {
+    uint64_t seed = 1;
+    ww_save_tensor tensors[COUNT(samples)];
+    for (size_t i = 0; i < COUNT(samples); i++) {
+        ww_dtype_block block = ww_dtype_block_of(samples[i].dtype);
+        uint64_t size =
+            elements_in(samples[i].shape, 0, samples[i].rank) / block.elements * block.bytes;
+        free(contents[i]);
+        contents[i] = malloc(size + 1);
+        /* An element's top byte takes few values, so chunks shrink and no number is a NaN. */
+        for (uint64_t at = 0; at < size; at++) {
+            contents[i][at] = next_random(&seed) & ((at + 1) % block.bytes ? 0xFF : 0xB1);
+        }
+        tensors[i] = (ww_save_tensor){{samples[i].name, strlen(samples[i].name)},
+                                      samples[i].dtype,
+                                      samples[i].rank,
+                                      samples[i].shape,
+                                      contents[i]};
+    }
+    ww_context *context = NULL;
+    assert_ok(ww_context_create(
+        &context, &(ww_context_options){sizeof(ww_context_options), .device = "cpu"}));
+    for (size_t packed = 0; packed < 2; packed++) {
+        ww_save_options options = {.size = sizeof options, .pack = packed};
+        assert_ok(ww_save(context, paths[packed], tensors, COUNT(tensors), &options));
+    }
+    ww_context_destroy(context);
+    return rig_set_up(state);
+}
+
+#define TEST(test) cmocka_unit_test_setup_teardown(test, set_up, rig_tear_down)
+
+static ww_model *open_with_small_windows(rig *self, const char *path) {
+    ww_model *model = NULL;
+    rig_reopen(self, (ww_context_options){.window_size = (on_gpu ? 1 : 4) * 320 * KIB});
+    assert_ok(ww_model_open(&model, path));
+    return model;
+}
+
+static ww_transform_target target_for(const ww_model *model, const char *name,
+                                      ww_transform transform) {
+    ww_transform_target target = {.transform = transform};
+    assert_ok(ww_model_find(&target.tensor, model, name));
+    return target;
+}
+
+static ww_element element_of(ww_dtype dtype) {
+    return dtype == WW_DTYPE_F32    ? WW_ELEMENT_F32
+           : dtype == WW_DTYPE_F16  ? WW_ELEMENT_F16
+           : dtype == WW_DTYPE_BF16 ? WW_ELEMENT_BF16
+                                    : WW_ELEMENT_FP8_BLOCKS;
+}
+
+/* Slices the whole tensor, and then converts it a matrix at a time. */
+static void work_out(unsigned char *result, float *scales, size_t sample, ww_transform transform,
+                     const ww_form *form) {
+    uint32_t rank = samples[sample].rank;
+    const uint64_t *shape = samples[sample].shape;
+    uint64_t bits = ww_dtype_bits(samples[sample].dtype);
+    uint64_t count = elements_in(form->shape, 0, rank);
+    uint64_t outer = transform.sliced ? elements_in(shape, 0, transform.dimension) : 1;
+    unsigned char *sliced = malloc((count * bits / 8) + 1);
+    for (uint64_t i = 0; i < outer; i++) {
+        uint64_t first = transform.sliced ? ((i * shape[transform.dimension]) + transform.start) *
+                                                elements_in(shape, transform.dimension + 1, rank)
+                                          : 0;
+        memcpy(sliced + (i * (count / outer) * bits / 8), contents[sample] + (first * bits / 8),
+               count / outer * bits / 8);
+    }
+    bool converted = form->dtype != samples[sample].dtype;
+    if (!converted) {
+        memcpy(result, sliced, form->bytes);
+    }
+    uint64_t columns = form->scale_count ? form->shape[rank - 1] : count;
+    uint64_t rows = form->scale_count ? form->shape[rank - 2] : 1;
+    for (uint64_t at = 0; converted && at < count; at += rows * columns) {
+        ww_recast_on_host(
+            &(ww_recast){.source = (uintptr_t)sliced + (at * bits / 8),
+                         .destination = (uintptr_t)result + at,
+                         .scales = (uintptr_t)(scales + (form->scale_count * at / count)),
+                         .source_pitch = columns * bits / 8,
+                         .destination_pitch = columns,
+                         .scales_pitch = (columns + 127) / 128 * sizeof(float),
+                         .rows = rows,
+                         .columns = columns,
+                         .from = element_of(samples[sample].dtype),
+                         .to = element_of(form->dtype)});
+    }
+    free(sliced);
+}
+
+static ww_transform random_transform(size_t sample, uint64_t *seed) {
+    uint32_t rank = samples[sample].rank;
+    ww_transform transform = {.sliced = rank > 0 && next_random(seed) % 4 > 0};
+    if (element_of(samples[sample].dtype) != WW_ELEMENT_FP8_BLOCKS) {
+        transform.conversion = next_random(seed) % (rank >= 2 ? 7 : 4);
+        transform.conversion = transform.conversion == 5
+                                   ? WW_KEEP_DTYPE
+                                   : ww_min(transform.conversion, WW_TO_FP8_BLOCKS);
+    }
+    if (transform.sliced) {
+        transform.dimension = next_random(seed) % rank;
+        uint64_t size = samples[sample].shape[transform.dimension];
+        uint64_t step = size > 16 && next_random(seed) % 2     ? 8
+                        : samples[sample].dtype == WW_DTYPE_F4 ? 2
+                                                               : 1;
+        transform.start = next_random(seed) % (size + 1) / step * step;
+        transform.length = next_random(seed) % (size - transform.start + 1) / step * step;
+    }
+    return transform;
+}
+
+/* All the samples in one call, each between guard bytes. */
+static void check_random_load(rig *self, const ww_model *model, buffer *out, uint64_t *seed) {
+    ww_transform_target targets[COUNT(samples)];
+    unsigned char *wanted = memset(malloc(out->size), GUARD, out->size);
+    uint64_t at = 0;
+    for (size_t i = 0; i < COUNT(samples); i++) {
+        targets[i] = target_for(model, samples[i].name, random_transform(i, seed));
+        ww_form form;
+        assert_ok(ww_transform_describe(&form, ww_model_tensor(model, targets[i].tensor),
+                                        &targets[i].transform));
+        uint64_t alignment = targets[i].transform.conversion ? ww_dtype_bits(form.dtype) / 8 : 1;
+        at = ww_round_up(at, MARGIN) + MARGIN + (next_random(seed) % 3 == 0 ? alignment : 0);
+        uint64_t scales_at = ww_round_up(at + form.bytes, MARGIN) + MARGIN;
+        targets[i].destination = out->start + at;
+        targets[i].scales = (float *)(out->start + scales_at);
+        work_out(wanted + at, (float *)(wanted + scales_at), i, targets[i].transform, &form);
+        at = scales_at + (form.scale_count * sizeof(float));
+    }
+    buffer_clear(out);
+    assert_ok(ww_model_load_transformed(self->context, model, targets, COUNT(targets), NULL));
+    assert_int_equal(memcmp(buffer_read(out), wanted, out->size), 0);
+    free(wanted);
+}
+
+static void random_transforms_give_exact_bytes_and_touch_nothing_else(void **state) {
+    uint64_t seed = 7;
+    for (size_t packed = 0; packed < 2; packed++) {
+        ww_model *model = open_with_small_windows(*state, paths[packed]);
+        buffer out = buffer_new(*state, on_gpu, 8 * MIB);
+        for (int round = 0; round < 24; round++) {
+            check_random_load(*state, model, &out, &seed);
+        }
+        buffer_free(&out);
+        ww_model_close(model);
+    }
+}
+
+static uint64_t bytes_read(rig *self, const ww_model *model, ww_transform_target target) {
+    ww_weights *weights = NULL;
+    rig_clear_report(self);
+    self->options.via = "staged";
+    assert_ok(ww_weights_create(&weights, self->context, model, &target, 1));
+    assert_ok(ww_model_load_transformed(
+        self->context, model, &target, 1,
+        &(ww_load_options){sizeof(ww_load_options), .io = &self->options}));
+    ww_weights_free(weights);
+    return ww_report_bytes(self->options.report, WW_PATH_STAGED);
+}
+
+static void a_slice_reads_only_its_part(void **state) {
+    for (size_t packed = 0; packed < 2; packed++) {
+        ww_model *model = open_with_small_windows(*state, paths[packed]);
+        uint64_t rows =
+            bytes_read(*state, model,
+                       target_for(model, "matrix", (ww_transform){WW_TO_F32, true, 0, 128, 64}));
+        uint64_t columns = bytes_read(
+            *state, model, target_for(model, "wide", (ww_transform){0, true, 1, 70000, 100}));
+        assert_in_range(rows, packed ? 64 * KIB : 128 * KIB, packed ? 100 * KIB : 128 * KIB);
+        assert_in_range(columns, 1000, packed ? 6 * 24 * KIB : 1000);
+        ww_model_close(model);
+    }
+}
+
+static void byte_ranges_of_a_packed_tensor_are_exact(void **state) {
+    rig *self = *state;
+    ww_model *model = open_with_small_windows(self, paths[1]);
+    size_t tensor = target_for(model, samples[0].name, (ww_transform){0}).tensor;
+    uint64_t size = ww_model_tensor(model, tensor)->bytes;
+    buffer out = buffer_new(self, on_gpu, size + (2 * MARGIN));
+    for (uint64_t seed = 3, round = 0; round < 30; round++) {
+        uint64_t step = round % 2 ? 1 : WW_PACK_CHUNK;
+        uint64_t offset = next_random(&seed) % size / step * step;
+        ww_target range = {tensor, out.start + MARGIN, offset,
+                           round % 3 ? next_random(&seed) % (size - offset) / step * step
+                                     : size - offset};
+        buffer_clear(&out);
+        assert_ok(ww_model_load_into(self->context, model, &range, 1, NULL));
+        const unsigned char *got = buffer_read(&out);
+        assert_int_equal(memcmp(got + MARGIN, contents[0] + offset, range.size), 0);
+        assert_true(is_guard(got, MARGIN) && is_guard(got + MARGIN + range.size, MARGIN));
+    }
+    buffer_free(&out);
+    ww_model_close(model);
+}
+
+static void flip_bit(const char *path, uint64_t offset) {
+    int descriptor = open(path, O_RDWR);
+    unsigned char byte = 0;
+    assert_int_equal(pread(descriptor, &byte, 1, (off_t)offset), 1);
+    byte ^= 1;
+    assert_int_equal(pwrite(descriptor, &byte, 1, (off_t)offset), 1);
+    close(descriptor);
+}
+
+static ww_status load_band(rig *self, const char *path, ww_conversion conversion,
+                           ww_load_options options) {
+    ww_model *model = open_with_small_windows(self, path);
+    ww_transform_target target =
+        target_for(model, "band", (ww_transform){.conversion = conversion});
+    ww_weights *weights = NULL;
+    assert_ok(ww_weights_create(&weights, self->context, model, &target, 1));
+    options.size = sizeof options;
+    ww_status status = ww_model_load_transformed(self->context, model, &target, 1, &options);
+    ww_weights_free(weights);
+    ww_model_close(model);
+    return status;
+}
+
+static void a_converted_tensor_is_still_checked(void **state) {
+    for (size_t packed = 0; packed < 2; packed++) {
+        ww_model *model = NULL;
+        assert_ok(ww_model_open(&model, paths[packed]));
+        /* In the tensor's bytes, or in the check of its second chunk. */
+        uint64_t offset =
+            ww_model_tensor(model, target_for(model, "band", (ww_transform){0}).tensor)->offset +
+            28;
+        ww_model_close(model);
+        for (ww_conversion conversion = WW_TO_BF16; conversion <= WW_TO_FP8_BLOCKS; conversion++) {
+            size_t checked = 0;
+            assert_ok(load_band(*state, paths[packed], conversion,
+                                (ww_load_options){.checked = &checked}));
+            assert_int_equal(checked, 1);
+            flip_bit(paths[packed], offset);
+            assert_status(load_band(*state, paths[packed], conversion, (ww_load_options){0}),
+                          WW_ERR_CHECKSUM, "\"band\"");
+            assert_status(load_band(*state, paths[packed], conversion,
+                                    (ww_load_options){.verify = WW_SWITCH_OFF}),
+                          packed ? WW_ERR_CHECKSUM : WW_OK, "");
+            flip_bit(paths[packed], offset);
+        }
+    }
+}
+
+static bool stop_at_the_end(void *user, uint64_t done, uint64_t total) {
+    uint64_t *latest = user;
+    assert_in_range(done, *latest, total);
+    *latest = done;
+    return done < total;
+}
+
+static void progress_counts_tensor_bytes_and_can_cancel(void **state) {
+    uint64_t done = 0;
+    ww_io_options io = {.size = sizeof io, .progress = stop_at_the_end, .progress_user = &done};
+    assert_status(load_band(*state, paths[1], WW_TO_F16, (ww_load_options){.io = &io}),
+                  WW_ERR_CANCELED, "progress");
+    assert_int_equal(done, 129 * 1400 * 4);
+}
+
+static void scratch_is_bounded_kept_and_trimmed(void **state) {
+    rig *self = *state;
+    ww_model *model = open_with_small_windows(self, paths[1]);
+    uint64_t held[2] = {0};
+    for (int round = 0; round < 3; round++) {
+        ww_weights *weights = NULL;
+        assert_ok(ww_model_load(&weights, self->context, model, NULL, 0, NULL));
+        ww_weights_free(weights);
+    }
+    assert_in_range(self->context->scratch.bytes[on_gpu], 1,
+                    3 * self->context->settings.window_size);
+    ww_context_trim(self->context);
+    ww_context_staging(held, held + 1, self->context);
+    assert_int_equal(held[0] + held[1], 0);
+    ww_model_close(model);
+}
+
+static void transforms_that_do_not_suit_are_refused(void **state) {
+    static const struct {
+        const char *name;
+        ww_transform transform;
+        unsigned misalignment;
+        const char *words;
+    } cases[] = {
+        {"matrix", {0, true, 2, 0, 1}, 0, "no dimension 2"},
+        {"scalar", {0, true, 0, 0, 1}, 0, "no dimension 0"},
+        {"matrix", {0, true, 0, 519, 2}, 0, "has size 520"},
+        {"matrix", {0, true, 1, 1, UINT64_MAX}, 0, "has size 1024"},
+        {"nibbles", {0, true, 1, 1, 2}, 0, "between blocks"},
+        {"bytes", {.conversion = WW_TO_F16}, 0, "is U8"},
+        {"scalar", {.conversion = WW_TO_FP8_BLOCKS}, 0, "no matrix"},
+        {"matrix", {.conversion = 5}, 0, "unknown conversion"},
+        {"matrix", {.conversion = WW_TO_FP8_BLOCKS}, 0, "scales are NULL"},
+        {"matrix", {.conversion = WW_TO_F32}, 2, "not aligned"},
+    };
+    rig *self = *state;
+    ww_model *model = open_with_small_windows(self, paths[0]);
+    buffer out = buffer_new(self, on_gpu, 4 * KIB);
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        ww_transform_target target = target_for(model, cases[i].name, cases[i].transform);
+        target.destination = out.start + cases[i].misalignment;
+        assert_status(ww_model_load_transformed(self->context, model, &target, 1, NULL),
+                      WW_ERR_INVALID, cases[i].words);
+    }
+    assert_true(is_guard(buffer_read(&out), out.size));
+    buffer_free(&out);
+    ww_model_close(model);
+}
+
+int main(int argc, char **argv) {
+    support_start(argc, argv);
+    const struct CMUnitTest tests[] = {
+        TEST(random_transforms_give_exact_bytes_and_touch_nothing_else),
+        TEST(a_slice_reads_only_its_part),
+        TEST(byte_ranges_of_a_packed_tensor_are_exact),
+        TEST(a_converted_tensor_is_still_checked),
+        TEST(progress_counts_tensor_bytes_and_can_cancel),
+        TEST(scratch_is_bounded_kept_and_trimmed),
+        TEST(transforms_that_do_not_suit_are_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
