@@ -4,7 +4,6 @@
 #include <string.h>
 
 #define LISTS WW_PACK_LONGEST_CODE
-#define CODE_SPACE (1U << WW_PACK_LONGEST_CODE)
 
 /* A leaf is a count above a symbol, so that leaves sort by both. */
 static int compare_leaves(const void *left, const void *right) {
@@ -72,9 +71,9 @@ bool ww_huffman_is_sound(const ww_huffman *code) {
         if (length > WW_PACK_LONGEST_CODE) {
             return false;
         }
-        used += length ? CODE_SPACE >> length : 0;
+        used += length ? WW_CODE_SPACE >> length : 0;
     }
-    return used == CODE_SPACE;
+    return used == WW_CODE_SPACE;
 }
 
 void ww_huffman_assign(uint16_t prefixes[WW_SYMBOLS], const ww_huffman *code) {
@@ -84,13 +83,13 @@ void ww_huffman_assign(uint16_t prefixes[WW_SYMBOLS], const ww_huffman *code) {
         with_length[code->lengths[symbol]]++;
     }
     for (unsigned length = 1; length < WW_PACK_LONGEST_CODE; length++) {
-        next[length + 1] = next[length] + with_length[length] * (CODE_SPACE >> length);
+        next[length + 1] = next[length] + with_length[length] * (WW_CODE_SPACE >> length);
     }
     for (unsigned symbol = code->lowest; symbol <= code->highest; symbol++) {
         unsigned length = code->lengths[symbol];
         if (length) {
             prefixes[symbol] = (uint16_t)next[length];
-            next[length] += CODE_SPACE >> length;
+            next[length] += WW_CODE_SPACE >> length;
         }
     }
 }

@@ -7,6 +7,7 @@
 #include "kernels/codec.h"
 
 #define WW_SYMBOLS 256
+#define WW_CODE_SPACE (1U << WW_PACK_LONGEST_CODE)
 
 typedef struct ww_huffman {
     unsigned lowest;

@@ -1,84 +1,121 @@
 #include <string.h>
 
-#include "codec/chunk.h"
 #include "codec/codec.h"
+#include "codec/simd.h"
+#include "codec/streams.h"
 
-static bool read_code(ww_huffman *code, const ww_pack_task *task) {
-    const uint8_t *stored = (const uint8_t *)task->stored;
-    code->lowest = stored[WW_LOWEST_AT];
-    code->highest = stored[WW_HIGHEST_AT];
-    if (code->lowest > code->highest || ww_streams_at(code) > task->stored_size) {
-        return false;
-    }
-    for (unsigned i = 0; i <= code->highest - code->lowest; i++) {
-        code->lengths[code->lowest + i] = stored[WW_PACK_LENGTHS_AT + i / 2] >> i % 2 * 4 & 15;
-    }
-    return ww_huffman_is_sound(code);
+#define MOST_QUADS (WW_PACK_GROUP / sizeof(ww_quad))
+
+WW_INLINE uint16_t high_half(uint8_t symbol, uint8_t plane) {
+    return (uint16_t)((plane & 0x80) << 8 | symbol << 7 | (plane & 0x7F));
 }
 
-static bool decode(const ww_pack_task *task) {
-    const uint8_t *stored = (const uint8_t *)task->stored;
-    unsigned width = task->width;
-    unsigned planes = stored[WW_PLANES_AT];
-    ww_huffman code;
-    if (planes >> (width - 1) || stored[WW_RESERVED_AT] || !read_code(&code, task)) {
-        return false;
-    }
-    uint32_t cursor[WW_PACK_STREAMS];
-    uint32_t ends[WW_PACK_STREAMS];
-    uint32_t end = ww_streams_at(&code);
-    for (unsigned s = 0; s < WW_PACK_STREAMS; s++) {
-        cursor[s] = end * 8;
-        ends[s] = end += stored[WW_PACK_SIZES_AT + s];
-    }
-    uint32_t plane_size = ww_whole_groups(task->plain_size / width);
-    end = ww_whole_groups(end);
-    if (end + (uint32_t)__builtin_popcount(planes) * plane_size != task->stored_size) {
-        return false;
-    }
-    uint16_t prefixes[WW_SYMBOLS];
-    uint8_t table[1024];
-    ww_huffman_assign(prefixes, &code);
-    memset(table, (int)code.lowest, sizeof table);
-    for (unsigned symbol = code.lowest; symbol <= code.highest; symbol++) {
-        if (code.lengths[symbol]) {
-            memset(table + prefixes[symbol], (int)symbol, 1024U >> code.lengths[symbol]);
+WW_INLINE void merge(void *restrict plain, const uint8_t *restrict symbols,
+                     const uint8_t *const planes[3], size_t count, size_t width) {
+    const uint8_t *high = planes[0];
+    const uint8_t *middle = planes[1];
+    const uint8_t *low = planes[2];
+    uint16_t *halves = plain;
+    if (width == 1) {
+        memcpy(plain, symbols, count);
+    } else if (width == 2) {
+        for (size_t i = 0; i < count; i++) {
+            halves[i] = high_half(symbols[i], high[i]);
+        }
+    } else {
+        for (size_t i = 0; i < count; i++) {
+            halves[2 * i] = (uint16_t)(middle[i] << 8 | low[i]);
+            halves[2 * i + 1] = high_half(symbols[i], high[i]);
         }
     }
-    for (uint32_t at = 0; at < task->plain_size; at += width) {
-        uint32_t *bit = &cursor[at / 16 % 128];
-        uint32_t window = 0;
-        for (uint32_t i = *bit / 8; i < *bit / 8 + 3; i++) {
-            window = window << 8 | (i < end ? stored[i] : 0);
+}
+
+/* A group's worth from each stream, in the order of the elements. */
+WW_INLINE void read_round(uint8_t *restrict symbols, ww_streams *streams, size_t width, bool avx2) {
+    _Alignas(32) ww_quad quads[MOST_QUADS][WW_PACK_STREAMS];
+    size_t count = MOST_QUADS / width;
+    for (size_t i = 0; i < count; i++) {
+        ww_streams_read_quads(quads[i], streams, avx2);
+    }
+    for (size_t stream = 0; stream < WW_PACK_STREAMS; stream++) {
+#pragma GCC unroll 4
+        for (size_t i = 0; i < count; i++) {
+            memcpy(symbols + (stream * count + i) * sizeof(ww_quad), quads[i][stream],
+                   sizeof(ww_quad));
         }
-        uint32_t symbol = table[window >> (14 - *bit % 8) & 1023];
-        *bit += code.lengths[symbol];
-        uint32_t rest = 0;
-        for (unsigned p = 0, place = end; p < 3; p++) {
-            if (planes >> p & 1) {
-                rest |= (uint32_t)stored[place + at / width] << (16 - 8 * p);
-                place += plane_size;
+    }
+}
+
+/* A plane that is not stored is NULL. */
+WW_INLINE void decode_rounds(const ww_pack_task *task, ww_streams *streams,
+                             const uint8_t *const planes[3], size_t width, bool avx2) {
+    static const uint8_t zeros[WW_ROUND / 2];
+    _Alignas(32) uint8_t symbols[WW_ROUND];
+    for (size_t at = 0; at < task->plain_size; at += WW_ROUND) {
+        const uint8_t *parts[3];
+        for (size_t plane = 0; plane < 3; plane++) {
+            parts[plane] = planes[plane] ? planes[plane] + at / width : zeros;
+        }
+        size_t count =
+            (task->plain_size - at < WW_ROUND ? task->plain_size - at : WW_ROUND) / width;
+        if (count == WW_ROUND / width) {
+            read_round(symbols, streams, width, avx2);
+        } else {
+            for (size_t i = 0; i < count; i++) {
+                symbols[i] = ww_streams_read_one(streams, i * width / WW_PACK_GROUP);
             }
         }
-        uint32_t bits = (rest << 8 & 0x80000000) | symbol << 23 | (rest & 0x7FFFFF);
-        bits = width == 1 ? symbol : bits >> (32 - 8 * width);
-        memcpy((uint8_t *)task->plain + at, &bits, width);
+        merge((uint8_t *)task->plain + at, symbols, parts, count, width);
     }
-    for (unsigned s = 0; s < WW_PACK_STREAMS; s++) {
-        if ((cursor[s] + 7) / 8 != ends[s]) {
-            return false;
-        }
-    }
-    return true;
 }
 
-void ww_unpack_on_host(ww_pack_task *task) {
+/* Returns whether the chunk is well formed. */
+WW_INLINE bool decode(const ww_pack_task *task, bool avx2) {
+    const uint8_t *stored = (const uint8_t *)task->stored;
+    size_t elements = task->plain_size / task->width;
+    unsigned present = stored[WW_PLANES_AT];
+    ww_streams streams;
+    size_t at = ww_whole_groups(ww_streams_open(&streams, stored, task->stored_size));
+    if (!at || present >> (task->width - 1) || stored[WW_RESERVED_AT] ||
+        at + ww_planes_size(present, elements) != task->stored_size) {
+        return false;
+    }
+    const uint8_t *planes[3] = {NULL};
+    for (unsigned plane = 0; plane < 3; plane++) {
+        if (present >> plane & 1) {
+            planes[plane] = stored + at;
+            at += ww_whole_groups(elements);
+        }
+    }
+    if (task->width == 1) {
+        decode_rounds(task, &streams, planes, 1, avx2);
+    } else if (task->width == 2) {
+        decode_rounds(task, &streams, planes, 2, avx2);
+    } else {
+        decode_rounds(task, &streams, planes, 4, avx2);
+    }
+    return ww_streams_are_spent(&streams);
+}
+
+static bool decode_baseline(const ww_pack_task *task) {
+    return decode(task, false);
+}
+
+WW_AVX2 static bool decode_avx2(const ww_pack_task *task) {
+    return decode(task, true);
+}
+
+void ww_unpack_using(ww_pack_task *task, bool avx2) {
     task->fault = WW_PACK_SOUND;
     if (ww_stored_crc(task) != task->crc) {
         task->fault = WW_PACK_BAD_CRC;
     } else if (task->stored_size == ww_whole_groups(task->plain_size)) {
         memcpy((void *)task->plain, (const void *)task->stored, task->plain_size);
-    } else if (!decode(task)) {
+    } else if (!(avx2 ? decode_avx2 : decode_baseline)(task)) {
         task->fault = WW_PACK_MALFORMED;
     }
+}
+
+void ww_unpack_on_host(ww_pack_task *task) {
+    ww_unpack_using(task, ww_has_avx2());
 }
