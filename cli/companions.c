@@ -17,14 +17,29 @@
 static const char *const unwanted[] = {".*", "*.index.json", "*.index.*.json"};
 
 /* Kinds that hold no weights. A list of those that do could never be complete. */
-static const char *const wanted[] = {
-    "*.json",      "*.txt",      "*.md",   "*.jinja",        "*.py",          "*.yaml",
-    "*.yml",       "*.tiktoken", "*.spm",  "*.codes",        "*.vocab",       "*.bpe",
-    "licen[cs]e*", "notice*",    "readme", "*token*.model*", "*piece*.model", "sp*.model"};
+static const char *const wanted[] = {"*.json",
+                                     "*.txt",
+                                     "*.md",
+                                     "*.jinja",
+                                     "*.py",
+                                     "*.yaml",
+                                     "*.yml",
+                                     "*.tiktoken",
+                                     "*.spm",
+                                     "*.codes",
+                                     "*.vocab",
+                                     "*.bpe",
+                                     "licen[cs]e*([!.])",
+                                     "notice",
+                                     "readme",
+                                     "*token*.model",
+                                     "*token*.model.v+([0-9])",
+                                     "*piece*.model",
+                                     "sp*.model"};
 
 static bool matches(const char *name, const char *const *patterns, size_t count) {
     for (size_t i = 0; i < count; i++) {
-        if (fnmatch(patterns[i], name, FNM_CASEFOLD) == 0) {
+        if (fnmatch(patterns[i], name, FNM_CASEFOLD | FNM_EXTMATCH) == 0) {
             return true;
         }
     }

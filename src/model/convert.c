@@ -8,12 +8,13 @@
 #include "model/model.h"
 
 #include <dirent.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 typedef enum target_form {
     AS_OPTIONS_SAY,
     SHARDS_LIKE_SOURCE,
-    FILE_AND_FOLDER /* which is created if need be */
+    FILE_IN_FOLDER /* model.safetensors, in a folder that is created if need be */
 } target_form;
 
 typedef struct conversion {
@@ -91,7 +92,7 @@ static ww_status create_draft(conversion *self, const ww_model *model, const cha
         }
         options.metadata = has_metadata ? merged : NULL;
         options.format = implied_format(&model->files.items[0]);
-        ww_draft_form extra = {form == SHARDS_LIKE_SOURCE ? shards : NULL, form == FILE_AND_FOLDER};
+        ww_draft_form extra = {form == SHARDS_LIKE_SOURCE ? shards : NULL, form == FILE_IN_FOLDER};
         status = ww_draft_create_as(&self->draft, self->context, path, tensors,
                                     model->tensors.count, extra, &options);
     }
@@ -135,12 +136,19 @@ static ww_status convert(ww_context *context, const ww_model *model, const char 
                             .pack = wants_packing(model, options->pack)};
     /* New checksums would otherwise vouch for damaged metadata. */
     WW_TRY(ww_model_check_metadata(model, &load));
-    WW_TRY(create_draft(&self, model, path, form, save));
+    char file[PATH_MAX + sizeof "/" WW_SINGLE_NAME];
+    snprintf(file, sizeof file, "%s%s" WW_SINGLE_NAME, path,
+             ww_text_ends_with(path, "/") ? "" : "/");
+    WW_TRY(create_draft(&self, model, form == FILE_IN_FOLDER ? file : path, form, save));
     const ww_layout *layout = ww_draft_layout(self.draft);
     /* The draft has waited for the context's earlier saves, and has touched no file yet. */
-    ww_status status = ww_model_check_losses(model, path, layout->sharded);
+    ww_status status =
+        ww_model_check_losses(model, path, layout->sharded || form == FILE_IN_FOLDER);
     if (status == WW_OK) {
-        ww_scan_hooks hooks = {write_window, NULL, &self, save.pack ? layout->numbers : NULL};
+        ww_scan_hooks hooks = {.visit = write_window,
+                               .user = &self,
+                               .dense = !save.pack,
+                               .order = save.pack ? layout->numbers : NULL};
         status = ww_model_scan(context, model, hooks, options->load);
     }
     if (status == WW_OK) {
@@ -190,12 +198,5 @@ ww_status ww_model_convert(ww_context *context, const ww_model *model, const cha
     if (model->files.count > 1 || has_rivals(path)) {
         return convert(context, model, path, SHARDS_LIKE_SOURCE, &given);
     }
-    ww_arena arena = {0};
-    const char *file = NULL;
-    ww_status status = ww_path_join(&file, &arena, path, strlen(path), WW_SINGLE_NAME);
-    if (status == WW_OK) {
-        status = convert(context, model, file, FILE_AND_FOLDER, &given);
-    }
-    ww_arena_free(&arena);
-    return status;
+    return convert(context, model, path, FILE_IN_FOLDER, &given);
 }

@@ -42,10 +42,11 @@ static ww_status outcome(ww_draft *draft, ww_status status) {
     int native = ww_error_native();
     bool full = status == WW_ERR_IO && (native == ENOSPC || native == EDQUOT);
     return ww_fail_native(
-        status, native, "%.400s: %s: %s%s%s", draft->label,
+        status, native, "%.400s: %s: %s%s%s%s", draft->label,
         draft->site.replaced ? "holds the new checkpoint, but the save could not finish"
                              : "not saved, and unchanged",
         ww_error_message(), full ? "; beside any old checkpoint, the new one needs room for " : "",
+        full && draft->layout.packed ? "up to " : "",
         full ? ww_size_format(draft->layout.bytes).text : "");
 }
 

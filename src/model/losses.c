@@ -51,11 +51,10 @@ static bool was_read(const ww_model *model, const struct stat *state) {
 
 static ww_status check_source(const survey *self, const ww_model_file *source) {
     if (source->about.format == WW_FORMAT_GGUF) {
-        return ww_fail(
-            WW_ERR_INVALID,
-            "%.400s: not saved, and unchanged: the settings and tokenizer in %.400s would "
-            "be lost, since safetensors cannot hold them; convert to another place",
-            self->target, source->about.path);
+        return ww_fail(WW_ERR_INVALID,
+                       "%.400s: not saved, and unchanged: the typed metadata of %.400s would be "
+                       "lost, since safetensors cannot hold it; convert to another place",
+                       self->target, source->about.path);
     }
     for (size_t i = 0; i < source->unlisted.count; i++) {
         if (!ww_model_tensor_named(self->model, source->unlisted.items[i])) {

@@ -29,6 +29,7 @@ typedef struct batch_item {
 typedef struct batch {
     ww_context *context;
     ww_scratch *scratch[2];
+    char *room[2]; /* their memory, or NULL */
     ww_error error;
     uint64_t room_used;
     size_t count;
@@ -130,7 +131,7 @@ static ww_status add_part(batch *work, ww_packer *self, const ww_piece *part) {
         ww_min(tensor->bytes - ww_round_down(part->offset, WW_PACK_CHUNK), WW_PACK_CHUNK);
     uint16_t width = ww_packed_width(tensor->dtype);
     held_chunk *held = NULL;
-    if (part->size < size || (uintptr_t)part->data % width != 0 || !work->scratch[part->on_gpu]) {
+    if (part->size < size || (uintptr_t)part->data % width != 0 || !work->room[part->on_gpu]) {
         WW_TRY(hold(&held, self, work->context, chunk, size, part));
         if (!held) {
             return WW_OK;
@@ -139,7 +140,7 @@ static ww_status add_part(batch *work, ww_packer *self, const ww_piece *part) {
     bool on_gpu = part->on_gpu && !held;
     ww_pack_task *task = &work->tasks[on_gpu][work->task_counts[on_gpu]++];
     *task = (ww_pack_task){.plain = (uintptr_t)(held ? held->bytes : part->data),
-                           .stored = (uintptr_t)work->scratch[on_gpu]->memory + work->room_used,
+                           .stored = (uintptr_t)work->room[on_gpu] + work->room_used,
                            .plain_size = (uint32_t)size,
                            .width = width};
     work->room_used += ww_round_up(size, WW_PACK_GROUP);
@@ -228,6 +229,8 @@ static ww_status take_scratch(batch *work, uint64_t size, bool for_gpu) {
     ww_status status = for_gpu && !*ww_gpu_about(context->gpu)->kernel_fault
                            ? ww_scratch_take(&work->scratch[1], context, true, size)
                            : WW_OK;
+    work->room[0] = work->scratch[0]->memory;
+    work->room[1] = work->scratch[1] ? work->scratch[1]->memory : NULL;
     return status == WW_ERR_NO_MEMORY ? WW_OK : status;
 }
 

@@ -53,23 +53,24 @@ static bool is_read(const scan *self, size_t tensor) {
     return self->hooks.visit || is_checked(self, tensor);
 }
 
-/* Pieces are aligned and cut between chunks, so that they are packed and unpacked in place. */
 static size_t plan_window(uint64_t *bytes, scan *self) {
+    uint64_t alignment = self->hooks.dense ? 1 : WW_PACK_GROUP;
+    uint64_t grain = self->hooks.dense ? 1 : WW_PACK_CHUNK;
     size_t count = 0;
     *bytes = 0;
     for (uint64_t used = 0; self->position < self->model->tensors.count && count < WINDOW_PIECES &&
-                            used + WW_PACK_CHUNK <= WINDOW_BYTES;) {
+                            used + grain <= WINDOW_BYTES;) {
         size_t tensor = self->hooks.order ? self->hooks.order[self->position] : self->position;
         uint64_t left = self->model->tensors.items[tensor].bytes - self->offset;
         uint64_t size = left;
         if (is_read(self, tensor)) {
-            size = ww_min(left, ww_round_down(WINDOW_BYTES - used, WW_PACK_CHUNK));
+            size = ww_min(left, ww_round_down(WINDOW_BYTES - used, grain));
             char *place = self->window + used;
             self->targets[count] = (ww_target){tensor, place, self->offset, size};
             self->sources[count] = (ww_source){tensor, place, size};
             self->spans[count++] = (ww_span){place, is_summed(self, tensor) ? size : 0};
             *bytes += size;
-            used += ww_round_up(size, WW_PACK_GROUP);
+            used += ww_round_up(size, alignment);
         }
         self->position += size == left;
         self->offset = size == left ? 0 : self->offset + size;
@@ -196,7 +197,8 @@ ww_status ww_model_verify(ww_context *context, const ww_model *model, ww_damage_
                           void *user, const ww_load_options *options) {
     WW_TRACE("warpway verify");
     WW_REQUIRE(model);
-    WW_TRY(ww_model_scan(context, model, (ww_scan_hooks){NULL, on_damage, user, NULL}, options));
+    WW_TRY(ww_model_scan(context, model, (ww_scan_hooks){.on_damage = on_damage, .user = user},
+                         options));
     ww_load_options given;
     WW_TRY(ww_options_copy(&given, sizeof given, options));
     return ww_model_check_metadata(model, &given);

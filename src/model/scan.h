@@ -10,6 +10,9 @@ typedef struct ww_scan_hooks {
     /* Without it, the first bad tensor ends the scan. */
     ww_damage_fn on_damage;
     void *user;
+    /* Leaves no gaps and fills each window, so that a plain copy is written in whole pages.
+     * Otherwise pieces are aligned and cut between chunks, to be packed and unpacked in place. */
+    bool dense;
     const size_t *order; /* in which to read the tensors, if not the model's */
 } ww_scan_hooks;
 

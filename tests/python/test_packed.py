@@ -124,9 +124,8 @@ def random_bytes(generator, size, width):
     if kind == "specials" and width > 1:
         top = 8 * width - 16
         specials = [0, 1, 0x8000 << top, 0x7F80 << top, (0x7F80 << top) + 1, 0x7C01 << top, -1]
-        return (
-            np.array(specials + [3, 2])[skewed(seed, size // width)].astype(f"<u{width}").tobytes()
-        )
+        values = np.array([*specials, 3, 2]).astype(f"<u{width}")
+        return values[skewed(seed, size // width)].tobytes()
     return (floats(seed, size // width, width) if width > 1 else skewed(seed, size)).tobytes()
 
 
@@ -311,9 +310,9 @@ def test_verify_lists_a_tensor_once_however_many_windows_it_fills(folder, comman
 
 
 def test_other_readers_refuse_a_packed_file():
-    with pytest.raises(safetensors.SafetensorError, match="(?i)too ?large"):
+    with pytest.raises(safetensors.SafetensorError, match=r"(?i)too ?large"):
         safetensors.torch.load_file(VERSION_1)
-    with pytest.raises(safetensors.SafetensorError, match="(?i)too ?large"):
+    with pytest.raises(safetensors.SafetensorError, match=r"(?i)too ?large"):
         safetensors.deserialize(VERSION_1.read_bytes())
 
 
@@ -345,6 +344,7 @@ def test_a_folder_is_packed_with_its_companions_and_no_other_weights(folder, com
     write_index(source, {"a": "a.safetensors", "b": "a.safetensors", "c": "b.safetensors"})
     copied = ["LICENSE", "config.json", "merges.txt", "tokenizer.model"]
     others = ["pytorch_model.bin", "pytorch_model.bin.index.json", "m.gguf", "m.h5", "m.onnx_data"]
+    others += ["license_plates.pt", "tokenizer.model.pth"]
     for name in [*copied[1:], *others, ".secret.json", "onnx/config.json", "README.md", "../blob"]:
         (source / name).write_text(name)
     (source / "LICENSE").symlink_to("../blob")
@@ -382,6 +382,14 @@ def test_one_file_stays_one_unless_the_folder_would_then_load_something_else(fol
     assert contents_of(target).keys() == {"model-00001-of-00001.safetensors", INDEX}
     assert raws(warpway.load(target, "cpu")) == expected
     assert "create the folder" in command.error("convert", folder / "source", f"{folder}/a/b/")
+
+
+def test_a_folder_keeps_a_checkpoint_that_is_beside_the_source(folder, command):
+    (folder / "part").mkdir()
+    write(folder / "part" / "model.safetensors", {"a": ("F16", [7])})
+    expected = write(folder / "model.safetensors", {"b": ("F16", [7])})
+    assert "would be lost" in command.error("convert", folder / "part", folder, "--pack")
+    assert raws(warpway.load(folder, "cpu")) == expected
 
 
 @pytest.mark.hub
