@@ -26,14 +26,45 @@ typedef enum ww_dtype {
     WW_DTYPE_C64,
     WW_DTYPE_F64,
     WW_DTYPE_I64,
-    WW_DTYPE_U64
+    WW_DTYPE_U64,
+    /* GGUF's quantised types, whose blocks hold scales too. They can be loaded, but not saved. */
+    WW_DTYPE_Q4_0,
+    WW_DTYPE_Q4_1,
+    WW_DTYPE_Q5_0,
+    WW_DTYPE_Q5_1,
+    WW_DTYPE_Q8_0,
+    WW_DTYPE_Q8_1,
+    WW_DTYPE_Q2_K,
+    WW_DTYPE_Q3_K,
+    WW_DTYPE_Q4_K,
+    WW_DTYPE_Q5_K,
+    WW_DTYPE_Q6_K,
+    WW_DTYPE_Q8_K,
+    WW_DTYPE_IQ2_XXS,
+    WW_DTYPE_IQ2_XS,
+    WW_DTYPE_IQ3_XXS,
+    WW_DTYPE_IQ1_S,
+    WW_DTYPE_IQ4_NL,
+    WW_DTYPE_IQ3_S,
+    WW_DTYPE_IQ2_S,
+    WW_DTYPE_IQ4_XS,
+    WW_DTYPE_IQ1_M,
+    WW_DTYPE_TQ1_0,
+    WW_DTYPE_TQ2_0,
+    WW_DTYPE_MXFP4,
+    WW_DTYPE_NVFP4,
+    WW_DTYPE_Q1_0,
+    WW_DTYPE_Q2_0
 } ww_dtype;
 
-/* The name that safetensors uses, and the size of an element. NULL and 0 past the last dtype. */
+/* The name that safetensors or ggml uses. NULL past the last dtype. */
 WW_API const char *ww_dtype_name(ww_dtype dtype);
+
+/* The size of an element. 0 for a quantised type, and past the last dtype. */
 WW_API unsigned ww_dtype_bits(ww_dtype dtype);
 
-/* The fewest elements that fill whole bytes: two of F4, for one. Zeros past the last dtype. */
+/* The fewest elements that fill whole bytes: two of F4, or a quantised type's block. Zeros past
+ * the last dtype. */
 typedef struct ww_dtype_block {
     uint32_t elements;
     uint32_t bytes;

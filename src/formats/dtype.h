@@ -3,6 +3,7 @@
 
 #include <warpway/model.h>
 
+/* Among the dtypes of safetensors only. */
 bool ww_dtype_find(ww_dtype *dtype, ww_string name);
 
 #endif
