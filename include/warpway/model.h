@@ -1,4 +1,4 @@
-/* Models in the safetensors format. */
+/* Models in safetensors, packed or GGUF files. */
 #ifndef WARPWAY_MODEL_H
 #define WARPWAY_MODEL_H
 
@@ -18,7 +18,7 @@ typedef struct ww_tensor {
     ww_string name;
     ww_dtype dtype;
     uint32_t rank;
-    const uint64_t *shape;
+    const uint64_t *shape; /* in elements, outermost first, which reverses ggml's order */
     uint64_t bytes;
     size_t shard; /* which file holds it */
     /* From the start of that file. In a packed file, where the index lists its first chunk. */
@@ -30,11 +30,73 @@ typedef struct ww_metadata {
     ww_string value;
 } ww_metadata;
 
+/* GGUF's metadata has types, which are numbered as in the file. */
+typedef enum ww_value_type {
+    WW_VALUE_U8 = 0,
+    WW_VALUE_I8 = 1,
+    WW_VALUE_U16 = 2,
+    WW_VALUE_I16 = 3,
+    WW_VALUE_U32 = 4,
+    WW_VALUE_I32 = 5,
+    WW_VALUE_F32 = 6,
+    WW_VALUE_BOOL = 7,
+    WW_VALUE_STRING = 8,
+    WW_VALUE_ARRAY = 9,
+    WW_VALUE_U64 = 10,
+    WW_VALUE_I64 = 11,
+    WW_VALUE_F64 = 12
+} ww_value_type;
+
+/* "U8", "STRING" and so on. NULL past the last. */
+WW_API const char *ww_value_type_name(ww_value_type type);
+
+typedef struct ww_value_array {
+    ww_value_type item_type;
+    size_t count;
+    const void *items; /* a C array of uint8_t, float, bool, ww_string, ww_value_array... */
+} ww_value_array;
+
+/* Which member of a value is set. Numbers are widened exactly. */
+typedef enum ww_value_kind {
+    WW_KIND_NONE = 0,
+    WW_KIND_UNSIGNED,
+    WW_KIND_SIGNED,
+    WW_KIND_REAL,
+    WW_KIND_BOOL,
+    WW_KIND_TEXT,
+    WW_KIND_BYTES, /* a `string` that is not UTF-8, as some tokens are */
+    WW_KIND_ARRAY
+} ww_value_kind;
+
+typedef struct ww_value {
+    ww_value_type type;
+    ww_value_kind kind;
+    union {
+        uint64_t unsigned_number;
+        int64_t signed_number;
+        double real;
+        bool truth;
+        ww_string string;
+        ww_value_array array;
+    };
+} ww_value;
+
+/* Its kind is WW_KIND_NONE past the last. */
+WW_API ww_value ww_value_array_item(const ww_value_array *array, size_t index);
+
+typedef struct ww_property {
+    ww_string key;
+    ww_value value;
+} ww_property;
+
 typedef enum ww_format {
     WW_FORMAT_SAFETENSORS = 0,
     WW_FORMAT_PACKED = 1,
     WW_FORMAT_GGUF = 2
 } ww_format;
+
+/* "safetensors", "packed" or "gguf". NULL past the last. */
+WW_API const char *ww_format_name(ww_format format);
 
 typedef struct ww_shard {
     const char *path;
@@ -44,13 +106,17 @@ typedef struct ww_shard {
     const ww_metadata *metadata; /* without the entries that a Warpway save adds */
     bool has_checksums;
     ww_format format;
+    /* A GGUF file has these, in its own order, and no `metadata`. */
+    size_t property_count;
+    const ww_property *properties;
 } ww_shard;
 
 /* The checked headers of a model, with its files held open. It needs no context and no GPU, never
  * changes, and may be used after fork. */
 typedef struct ww_model ww_model;
 
-/* `path` is a safetensors file, a shard index (*.json), or a folder that holds either. */
+/* `path` is a safetensors, packed or GGUF file, a shard index (*.json), or a folder that holds one
+ * model. Any part of a split GGUF model stands for all of them. */
 WW_API ww_status ww_model_open(ww_model **model, const char *path);
 
 /* Several such paths as one model. No tensor name may come twice. */
@@ -64,6 +130,9 @@ WW_API ww_status ww_model_find(size_t *index, const ww_model *model, const char 
 
 WW_API size_t ww_model_shard_count(const ww_model *model);
 WW_API const ww_shard *ww_model_shard(const ww_model *model, size_t index);
+
+/* From the first file that has a property with this key. The kind is WW_KIND_NONE if none has. */
+WW_API ww_value ww_model_property(const ww_model *model, const char *key);
 
 /* `size` bytes of a tensor, from `offset` bytes into it. For all of it: 0 and its `bytes`. */
 typedef struct ww_target {

@@ -39,8 +39,12 @@ const char *ww_impostor_identify(const ww_input *input) {
     if (head[0] == '\x80' && head[1] >= 2 && head[1] <= 5) {
         return "is a Python pickle; convert it to safetensors";
     }
-    if (starts_with(head, "GGUF")) {
-        return "is a GGUF file; use the model's safetensors files";
+    if (memcmp(head, "GGUF", 4) == 0) {
+        return "is a GGUF file; give it a name that does not end in .json";
+    }
+    /* "ggml", "ggmf" and "ggjt", written as little-endian numbers. */
+    if (starts_with(head, "lmgg") || starts_with(head, "fmgg") || starts_with(head, "tjgg")) {
+        return "is in one of ggml's formats from before GGUF; convert it to GGUF";
     }
     if (starts_with(head, "\xFF\xFE{") || memcmp(head, "\xFE\xFF\0{", 4) == 0) {
         return "is JSON in UTF-16; save it as UTF-8";

@@ -164,6 +164,34 @@ static ww_status find_index(const char **index, const listing *list) {
     return WW_OK;
 }
 
+static bool are_parts_of_one(const char *a, const char *b) {
+    size_t stem = ww_part_stem_size(a);
+    return a[stem] && stem == ww_part_stem_size(b) && b[stem] && memcmp(a, b, stem) == 0 &&
+           strcmp(strrchr(a, '-'), strrchr(b, '-')) == 0;
+}
+
+/* A folder often holds several quantisations of a model, and none of them is the obvious one. */
+static ww_status choose_gguf(ww_path_list *paths, ww_arena *arena, const listing *list) {
+    const char *first = NULL;
+    for (size_t i = 0; i < list->count; i++) {
+        const char *name = list->entries[i]->d_name;
+        if (!ww_text_ends_with(name, ".gguf") || list->entries[i]->d_type == DT_DIR) {
+            continue;
+        }
+        if (first && !are_parts_of_one(first, name)) {
+            return ww_fail(WW_ERR_INVALID,
+                           "%s: has several GGUF models, such as %s and %s; name one of them",
+                           list->folder, first, name);
+        }
+        first = first ? first : name;
+        WW_TRY(add(paths, arena, list, name));
+    }
+    for (size_t i = 0; i < paths->count && first[ww_part_stem_size(first)]; i++) {
+        WW_TRY(check_next_shard(list, strrchr(paths->items[i], '/') + 1));
+    }
+    return WW_OK;
+}
+
 static ww_status choose(ww_path_list *paths, ww_arena *arena, const listing *list) {
     const char *index = NULL;
     WW_TRY(find_index(&index, list));
@@ -183,10 +211,13 @@ static ww_status choose(ww_path_list *paths, ww_arena *arena, const listing *lis
         }
     }
     if (paths->count == 0) {
-        return ww_fail(WW_ERR_NOT_FOUND, "%s: has no *.safetensors file and no shard index%s%s",
-                       list->folder,
-                       pickles ? "; its weights look like pickles, so convert them first" : "",
-                       folders ? "; if the model is in a subfolder, name that" : "");
+        WW_TRY(choose_gguf(paths, arena, list));
+    }
+    if (paths->count == 0) {
+        return ww_fail(
+            WW_ERR_NOT_FOUND, "%s: has no *.safetensors or *.gguf file and no shard index%s%s",
+            list->folder, pickles ? "; its weights look like pickles, so convert them first" : "",
+            folders ? "; if the model is in a subfolder, name that" : "");
     }
     return WW_OK;
 }

@@ -1,6 +1,7 @@
 /* Opens a model: reads the headers of its files and settles which tensors it has. */
 #include "model/model.h"
 
+#include "base/numbers.h"
 #include "base/text.h"
 #include "formats/safetensors.h"
 #include "formats/shard_index.h"
@@ -73,15 +74,26 @@ static ww_status read_shard(ww_model *model, ww_header *header, const assignment
     size_t shard = model->files.count - 1;
     ww_model_file *entry = &model->files.items[shard];
     ww_input input = input_of(entry->file);
-    ww_status status = ww_safetensors_read(header, &model->arena, &input);
+    ww_gguf gguf = {0};
+    bool is_gguf = false;
+    WW_TRY(ww_gguf_recognise(&is_gguf, &input));
+    ww_status status = is_gguf ? ww_gguf_read(header, &gguf, &model->arena, &input)
+                               : ww_safetensors_read(header, &model->arena, &input);
     if (status == WW_OK) {
         status =
             ww_manifest_sum(&entry->metadata_crc, header->metadata.items, header->metadata.count);
     }
     bool has_checksums = ww_manifest_extract(&entry->manifest, header);
-    entry->about = (ww_shard){
-        entry->file->path,      input.size,    header->has_metadata, header->metadata.count,
-        header->metadata.items, has_checksums, header->format};
+    entry->about = (ww_shard){.path = entry->file->path,
+                              .bytes = input.size,
+                              .has_metadata = header->has_metadata,
+                              .metadata_count = header->metadata.count,
+                              .metadata = header->metadata.items,
+                              .has_checksums = has_checksums,
+                              .format = header->format,
+                              .property_count = gguf.properties.count,
+                              .properties = gguf.properties.items};
+    entry->split = gguf.split;
     entry->first_tensor = model->tensors.count;
     WW_TRY(status);
     if (assigned) {
@@ -108,6 +120,20 @@ static ww_status add_shard(ww_model *model, const char *path, const assignment *
     free(header.tensors.items);
     WW_TRY(status);
     return ww_model_file_seal(&model->files.items[model->files.count - 1], header.data_start);
+}
+
+ww_status ww_model_add_file(ww_model *model, const char *path) {
+    return add_shard(model, path, NULL);
+}
+
+void ww_model_drop_file(ww_model *model) {
+    ww_model_file *entry = &model->files.items[--model->files.count];
+    model->tensors.count = entry->first_tensor;
+    ww_file_release(entry->file);
+    free((void *)entry->about.metadata);
+    free((void *)entry->about.properties);
+    free(entry->unlisted.items);
+    ww_manifest_free(&entry->manifest);
 }
 
 static ww_status add_indexed_shards(ww_model *model, const ww_shard_index *index,
@@ -150,7 +176,7 @@ static void find_strangers(ww_model *model, size_t first) {
 /* `may_yield` is for a folder's own index, which the caller did not ask for by name. */
 static ww_status add_file(ww_model *model, const char *path, bool may_yield) {
     if (!ww_text_ends_with(path, ".json")) {
-        return add_shard(model, path, NULL);
+        return ww_model_add_with_parts(model, path);
     }
     ww_file *file = NULL;
     ww_shard_index index = {0};
@@ -198,6 +224,7 @@ static ww_status assemble(ww_model *model, const char *const *paths, size_t coun
     for (size_t i = 0; i < count; i++) {
         WW_TRY(add_path(model, paths[i]));
     }
+    WW_TRY(ww_model_check_parts(model));
     const ww_tensor *const *repeat = NULL;
     model->by_name = ww_tensors_by_name(&repeat, model->tensors.items, model->tensors.count);
     if (repeat && model->files.items) {
@@ -246,11 +273,8 @@ void ww_model_close(ww_model *model) {
     if (!model) {
         return;
     }
-    for (size_t i = 0; i < model->files.count; i++) {
-        ww_file_release(model->files.items[i].file);
-        free((void *)model->files.items[i].about.metadata);
-        free(model->files.items[i].unlisted.items);
-        ww_manifest_free(&model->files.items[i].manifest);
+    while (model->files.count > 0) {
+        ww_model_drop_file(model);
     }
     free(model->files.items);
     free(model->tensors.items);
@@ -273,6 +297,22 @@ size_t ww_model_shard_count(const ww_model *model) {
 
 const ww_shard *ww_model_shard(const ww_model *model, size_t index) {
     return index < model->files.count ? &model->files.items[index].about : NULL;
+}
+
+const char *ww_format_name(ww_format format) {
+    static const char *const names[] = {[WW_FORMAT_SAFETENSORS] = "safetensors",
+                                        [WW_FORMAT_PACKED] = "packed",
+                                        [WW_FORMAT_GGUF] = "gguf"};
+    return (unsigned)format < WW_COUNT(names) ? names[format] : NULL;
+}
+
+ww_value ww_model_property(const ww_model *model, const char *key) {
+    ww_value value = {0};
+    for (size_t i = 0; key && i < model->files.count && value.kind == WW_KIND_NONE; i++) {
+        const ww_shard *shard = &model->files.items[i].about;
+        value = ww_property_find(shard->properties, shard->property_count, key);
+    }
+    return value;
 }
 
 static int name_against_tensor(const void *name, const void *tensor) {

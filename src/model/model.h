@@ -3,6 +3,7 @@
 
 #include "base/containers.h"
 #include "core/file.h"
+#include "formats/gguf.h"
 #include "formats/manifest.h"
 #include "formats/shard_index.h"
 
@@ -13,6 +14,7 @@ typedef struct ww_model_file {
     ww_file *file;
     size_t first_tensor;
     WW_ARRAY(ww_string) unlisted; /* its tensors that the index does not assign to it */
+    ww_gguf_split split;
     ww_manifest manifest;
     uint32_t metadata_crc; /* of the metadata as it was found */
     const char *stranger;  /* an earlier shard of the same index that another save wrote, or NULL */
@@ -36,6 +38,19 @@ struct ww_model {
     bool overtaken; /* by a save, while it was being opened */
 };
 
+/* While a model is being opened: adds a file and its tensors, or takes the last one out again. */
+ww_status ww_model_add_file(ww_model *model, const char *path);
+void ww_model_drop_file(ww_model *model);
+
+/* As ww_model_add_file, but a part of a split GGUF model brings all the parts, once. */
+ww_status ww_model_add_with_parts(ww_model *model, const char *path);
+
+/* Once all files are there: fails unless each split model is whole and in order. */
+ww_status ww_model_check_parts(const ww_model *model);
+
+/* The length of `path` without its "-00002-of-00003.gguf", or all of it if it has no such end. */
+size_t ww_part_stem_size(const char *path);
+
 /* NULL if there is none. */
 const ww_tensor *ww_model_tensor_named(const ww_model *model, ww_string name);
 
@@ -57,8 +72,8 @@ ww_status ww_index_open(ww_file **file, ww_shard_index *index, ww_arena *arena, 
 
 typedef WW_ARRAY(const char *) ww_path_list;
 
-/* The paths that stand for a folder's model: its shard index, or else its safetensors files. They
- * go in `arena`, and the caller frees the array. */
+/* The paths that stand for a folder's model: its shard index, or else its safetensors files, or
+ * else its GGUF files. They go in `arena`, and the caller frees the array. */
 ww_status ww_folder_list(ww_path_list *paths, ww_arena *arena, const char *folder);
 
 /* Gives the model.safetensors beside the index at `path` if none of the index's shards exists, and
