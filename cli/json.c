@@ -1,5 +1,6 @@
 #include "json.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -63,15 +64,21 @@ void json_text(const char *key, const char *value) {
     json_string(key, (ww_string){value, strlen(value)});
 }
 
-void json_integer(const char *key, uint64_t value) {
+void json_number(const char *key, const char *digits) {
     begin_value(key);
-    yajl_gen_integer(generator, (long long)value);
+    yajl_gen_number(generator, digits, strlen(digits));
+}
+
+void json_integer(const char *key, uint64_t value) {
+    char text[32];
+    snprintf(text, sizeof text, "%" PRIu64, value);
+    json_number(key, text);
 }
 
 void json_real(const char *key, double value) {
     char text[32];
-    begin_value(key);
-    yajl_gen_number(generator, text, (size_t)snprintf(text, sizeof text, "%.6g", value));
+    snprintf(text, sizeof text, "%.6g", value);
+    json_number(key, text);
 }
 
 void json_null(const char *key) {

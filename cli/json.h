@@ -10,6 +10,7 @@ void json_array(const char *key);
 void json_array_end(void);
 void json_string(const char *key, ww_string value);
 void json_text(const char *key, const char *value);
+void json_number(const char *key, const char *digits);
 void json_integer(const char *key, uint64_t value);
 void json_real(const char *key, double value);
 void json_bool(const char *key, bool value);

@@ -8,10 +8,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from . import _native
 from ._model import Entry
 from .errors import InvalidArgumentError
 
-# The three frameworks spell these alike. F4 and F6 are packed, and have no entry.
+# The three frameworks spell these alike. F4, F6 and GGUF's quantised types have no entry.
 DTYPE_NAMES = {
     "BOOL": "bool",
     "U8": "uint8",
@@ -33,13 +34,13 @@ DTYPE_NAMES = {
     "I64": "int64",
     "U64": "uint64",
 }
-_PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
 
 
 def packed_shape(entry: Entry) -> tuple[int, ...]:
-    """The shape of a packed tensor's bytes: its own if each row is whole bytes, else flat."""
-    row_bits = entry.shape[-1] * _PACKED_BITS[entry.dtype]
-    return (*entry.shape[:-1], row_bits // 8) if row_bits % 8 == 0 else (entry.size,)
+    """The shape of such a tensor's bytes: its own if each row is whole blocks, else flat."""
+    elements, size = _native.block_of(entry.dtype)
+    blocks, rest = divmod(entry.shape[-1], elements)
+    return (entry.size,) if rest else (*entry.shape[:-1], blocks * size)
 
 
 class Source(NamedTuple):

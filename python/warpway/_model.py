@@ -42,7 +42,3 @@ class Model:
             return list(self.entries.values())
         wanted = {names} if isinstance(names, str) else set(names)
         return sorted(map(self.entry, wanted), key=lambda entry: entry.number)
-
-    def metadata(self) -> dict[str, str] | None:
-        shards = _native.metadata(self.handle)
-        return {key: value for pairs in shards for key, value in pairs} if shards else None

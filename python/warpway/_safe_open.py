@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from ._framework import DTYPE_NAMES, Framework, open_framework, packed_shape
+from ._inspect import describe_files, merge_metadata
 from ._model import Entry, Model, Paths
 from ._transfer import Transfer
 from .errors import InvalidArgumentError, like_safetensors
@@ -111,8 +112,9 @@ class safe_open:
     def offset_keys(self) -> list[str]:
         return list(self._model.entries)
 
-    def metadata(self) -> dict[str, str] | None:
-        return self._model.metadata()
+    def metadata(self) -> dict[str, Any] | None:
+        """Strings, unless the file is GGUF: see `FileInfo.metadata`."""
+        return merge_metadata(describe_files(self._model))
 
     @like_safetensors()
     def get_tensor(self, name: str) -> Any:

@@ -7,10 +7,12 @@ import resource
 import struct
 import subprocess
 
+import gguf_files as gg
 import pytest
 import torch
 import warpway
 from files import frame, write, write_index
+from gguf_files import gguf_file, part, part_name
 
 
 def entry(dtype="U8", shape=(4,), offsets=(0, 4)):
@@ -25,6 +27,14 @@ def torch_file():
     saved = io.BytesIO()
     torch.save({"w": torch.zeros(3)}, saved)
     return saved.getvalue()
+
+
+def gguf_tensor(**fields):
+    return gguf_file([], [gg.tensor(**fields)], b"1234")
+
+
+def gguf_value(value_type, value):
+    return gguf_file([gg.pair("k", value_type, value)])
 
 
 PLAIN = json.dumps(entry())
@@ -53,6 +63,7 @@ CASES = {
     "wrong size": (one(dtype="F32"), '"w" has the wrong size: its shape and dtype need 16 bytes'),
     "half a byte": (one(dtype="F4", shape=[7]), '"w" has 28 bits'),
     "unknown dtype": (one(dtype="F128"), '"w" has the unknown dtype "F128"'),
+    "GGUF's dtype": (one(dtype="Q4_K"), '"w" has the unknown dtype "Q4_K"'),
     "rank": (one(shape=[1] * 65), '"w" has more than 64 dimensions'),
     "no dtype": (frame('{"w":{"shape":[],"data_offsets":[0,1]}}', b"1"), '"w" has no "dtype"'),
     "field twice": (frame('{"w":{"dtype":"U8","dtype":"I8"}}'), '"w" has "dtype" twice'),
@@ -81,8 +92,52 @@ CASES = {
     "pickle": (pickle.dumps({"w": [1.0] * 9}), "Python pickle"),
     "old pickle": (pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2), "Python pickle"),
     "torch.save": (torch_file(), "torch.save"),
-    "GGUF": (b"GGUF\3\0\0\0" + bytes(16), "GGUF"),
+    "GGJT": (b"tjgg\3\0\0\0\0\x7d\0\0" + bytes(64), "formats from before GGUF"),
 }
+GGUF_CASES = {
+    "version 1": (gg.start(0, 0, version=1), "is GGUF version 1, which"),
+    "version 4": (gg.start(0, 0, version=4), "is GGUF version 4, and"),
+    "big-endian": (b"GGUF\0\0\0\3" + bytes(16), "is a big-endian GGUF file"),
+    "huge tensor count": (gg.start(1 << 63, 0), f"claims {1 << 63} tensors"),
+    "huge key count": (gg.start(0, 1 << 40), "the limit for a GGUF header is 250 MB"),
+    "huge string": (gguf_value(gg.STRING, b"\xff" * 8), f"claims {(1 << 64) - 1} more bytes"),
+    "huge array": (gguf_value(gg.ARRAY, gg.array(gg.U64, 1 << 61)), "items in an array"),
+    "cut in the header": (gguf_tensor()[:50], "before its header does; is the download complete?"),
+    "cut in the data": (gguf_tensor()[:-1], 'ends 1 B before tensor "w" does'),
+    "zeros after the start": (gg.start(9, 9) + bytes(999), "key before byte 32 is empty"),
+    "key not UTF-8": (gguf_file([gg.u32(b"\xff", 1)]), "key before byte 33 is not valid UTF-8"),
+    "key twice": (gguf_file([gg.u32(key, 1) for key in "kjk"]), 'key "k" appears twice'),
+    "value type": (gguf_value(13, b"1"), 'value for "k" has the unknown type 13'),
+    "item type": (gguf_value(gg.ARRAY, gg.array(99, 0)), '"k" has the unknown type 99'),
+    "bool": (gguf_value(gg.BOOL, b"\2"), '"k" has a BOOL of 2'),
+    "deep": (gguf_file([gg.nested(65)]), '"k" nests more than 64 deep'),
+    "alignment 0": (gguf_file([gg.u32("general.alignment", 0)]), '"general.alignment" is 0'),
+    "alignment 12": (gguf_file([gg.u32("general.alignment", 12)]), '"general.alignment" is 12'),
+    "alignment type": (gguf_file([gg.pair("general.alignment", gg.U8, b" ")]), "must be U32"),
+    "name not UTF-8": (gguf_tensor(name=b"\xc0\xaf"), "name before byte 34 is not valid UTF-8"),
+    "name twice": (gguf_file([], [gg.tensor(), gg.tensor(offset=32)]), '"w" appears twice'),
+    "rank": (gguf_tensor(sizes=[1] * 65), '"w" has more than 64 dimensions'),
+    "shape overflow": (gguf_tensor(sizes=[1 << 32, 1 << 32]), '"w" has a shape whose size over'),
+    "hidden overflow": (gguf_tensor(sizes=[0, 1 << 63]), '"w" has a shape whose size overflows'),
+    "removed type": (gguf_tensor(ggml_type=31), '"w" is Q4_0_4_4, which ggml has removed'),
+    "unknown type": (gguf_tensor(ggml_type=137), '"w" has the unknown ggml type 137'),
+    "half a block": (
+        gguf_tensor(sizes=[128, 2], ggml_type=gg.GGML_Q4_K),
+        '"w" has rows of 128 elements, but Q4_K comes in blocks of 256',
+    ),
+    "quantised scalar": (gguf_tensor(sizes=[], ggml_type=gg.GGML_Q4_K), "comes in blocks of 256"),
+    "unaligned": (gguf_tensor(offset=4), '"w" has the offset 4, which is not a multiple'),
+    "past the end": (gguf_tensor(offset=1 << 40), 'ends 1.10 TB before tensor "w" does'),
+    "offset overflow": (gguf_tensor(offset=(1 << 64) - 64), '"w" has an offset that overflows'),
+    "overlap": (
+        gguf_file([], [gg.tensor(offset=32), gg.tensor("v", [33])], bytes(64)),
+        'tensor "w" overlaps tensor "v"',
+    ),
+    "no split.no": (gguf_file([gg.u32("split.count", 2)]), 'but has no "split.no"'),
+    "part past the last": (part(3, 2), '"split.no" is 2, and must be less than "split.count", 2'),
+    "negative count": (part(1, 2, -1), '"split.tensors.count" is not a whole number'),
+}
+CASES |= {f"GGUF {name}": case for name, case in GGUF_CASES.items()}
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -130,12 +185,60 @@ def test_a_bad_index(folder, command, text, words):
         (["m-01-of-03.safetensors", "m-03-of-03.safetensors"], "but not m-02-of-03.safetensors"),
         (["m-2-of-2.safetensors"], "but not m-1-of-2.safetensors"),
         (["a.safetensors.index.json", "b.safetensors.index.json"], "has two shard indexes"),
+        (["m-Q4_K.gguf", "m-Q8_0.gguf"], "several GGUF models, such as m-Q4_K.gguf and m-Q8_0"),
+        ([part_name(1, 2), part_name(2, 2), "m.gguf"], "several GGUF models"),
+        ([part_name(1, 2, "a"), part_name(2, 2, "b")], "several GGUF models"),
+        ([part_name(1, 2), part_name(2, 3)], "several GGUF models"),
+        ([part_name(1, 3), part_name(3, 3)], f"but not {part_name(2, 3)}"),
     ],
 )
 def test_a_bad_folder(folder, command, names, words):
     for name in names:
         write(folder / name, {name: ("U8", [1])})
     assert words in command.error("inspect", folder)
+
+
+@pytest.mark.parametrize(
+    ("parts", "blamed", "words"),
+    [
+        ([None, part(2, 3), part(3, 3)], 1, "is missing, though"),
+        ([part(1, 3), part(2, 3), None], 3, "is one of 3 parts; is the download complete?"),
+        ([part(1, 3), part(2, 3), part(2, 3)], 3, 'is part 2 of 3 by its "split.no"'),
+        ([part(1, 3), part(2, 4), part(3, 3)], 2, "is part 2 of 4 by its"),
+        ([gguf_tensor(), part(2, 3), part(3, 3)], 1, "is not part of a split model"),
+        ([part(1, 3), part(2, 3), part(3, 3, 9)], 3, '"split.tensors.count" is 9, but that of'),
+        ([part(number, 3, 4) for number in (1, 2, 3)], 1, "is 4, but the parts hold 3"),
+        ([part(1, 3), part(2, 3), part(3, 3)[:-1]], 3, 'ends 1 B before tensor "t3" does'),
+    ],
+    ids=range(8),
+)
+def test_bad_parts_of_a_split_model(folder, command, parts, blamed, words):
+    for number, contents in enumerate(parts, 1):
+        if contents:
+            (folder / part_name(number, 3)).write_bytes(contents)
+    message = command.error("inspect", folder / part_name(2, 3))
+    assert message.startswith(f"{folder / part_name(blamed, 3)}: ")
+    assert words in message
+
+
+@pytest.mark.parametrize(("names", "lacking"), [("a", 2), ("b", 1), ("ba", 1), ("aa", 2)])
+def test_renamed_parts_must_all_be_named_in_order(folder, command, names, lacking):
+    (folder / "a").write_bytes(part(1, 2))
+    (folder / "b").write_bytes(part(2, 2))
+    message = command.error("inspect", *[folder / name for name in names])
+    assert f"part {lacking} is missing or out of place; name all the parts in order" in message
+
+
+def test_odd_gguf_metadata_is_shown_safely(folder, command):
+    strings = [b"\x1b[2J\xe2\x82", b"\x80" * 101, b"", "\u20ac" * 40]
+    value = gg.array(gg.STRING, len(strings), b"".join(map(gg.string, strings)))
+    (folder / "m").write_bytes(gguf_file([gg.nested(64), gg.pair("\x07", gg.ARRAY, value)]))
+    shown = command("inspect", folder / "m").stdout.decode()
+    assert r'# \x07 (STRING[4]): ["\x1b[2J\xe2\x82", "\x80' in shown
+    assert '"", "' + "\u20ac" * 33 + '"... (120 B)]' in shown
+    metadata = command.json("inspect", folder / "m")["files"][0]["metadata"]
+    assert json.dumps(metadata["k"]) == "[" * 64 + "7" + "]" * 64
+    assert metadata["\x07"] == [*({"bytes": list(raw)} for raw in strings[:2]), "", strings[3]]
 
 
 @pytest.mark.parametrize("numbers", [range(1, 12), range(11), range(12)])
@@ -153,13 +256,23 @@ def test_a_name_in_two_files_needs_an_index(folder, command):
     assert f'"x" is in both {both}' in command.error("inspect", folder)
 
 
-@pytest.mark.parametrize("start", [b"{x", b'{"w":{"shape":[' + b"1," * 100])
-def test_a_bad_100_mb_header_is_refused_in_little_memory(folder, command, start):
+@pytest.mark.parametrize(
+    ("start", "words"),
+    [
+        (struct.pack("<Q", 100_000_000) + b"{x", b"JSON is not valid"),
+        (struct.pack("<Q", 100_000_000) + b'{"w":{"shape":[' + b"1," * 100, b"64 dimensions"),
+        (gg.start(4_000_000, 7_000_000), b"is empty"),
+        (gguf_value(gg.ARRAY, gg.array(gg.STRING, 12_000_000, b"\xff" * 8)), b"more bytes"),
+        (gguf_value(gg.ARRAY, gg.array(gg.U8, 200_000_000)), b"before its header does"),
+    ],
+    ids=range(5),
+)
+def test_a_bad_100_mb_header_is_refused_in_little_memory(folder, command, start, words):
     if b"AddressSanitizer" in command("--version", env={"ASAN_OPTIONS": "help=1"}).stderr:
         pytest.skip("the sanitizers need their address space")
     path = folder / "m.safetensors"
     with path.open("wb") as file:
-        file.write(struct.pack("<Q", 100_000_000) + start)
+        file.write(start)
         file.truncate(100_000_008)
     done = subprocess.run(
         [command.path, "inspect", path],
@@ -167,4 +280,4 @@ def test_a_bad_100_mb_header_is_refused_in_little_memory(folder, command, start)
         capture_output=True,
     )
     assert done.returncode == 1
-    assert b"JSON is not valid" in done.stderr or b"64 dimensions" in done.stderr
+    assert words in done.stderr

@@ -1,0 +1,81 @@
+"""What a model's headers say."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from . import _native
+from ._model import Model, Paths
+
+
+class TensorInfo(NamedTuple):
+    dtype: str
+    """As the file has it, such as "BF16" or "Q4_K"."""
+    shape: tuple[int, ...]
+    """In elements, outermost first. A quantised tensor loads with its last size in bytes."""
+    bytes: int
+    file: int
+    """An index into `ModelInfo.files`."""
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    path: str
+    format: str
+    """One of "safetensors", "packed" and "gguf"."""
+    bytes: int
+    checksums: bool
+    metadata: dict[str, Any] | None = field(repr=False)
+    """Strings, or in GGUF also numbers, bools, lists, and bytes for a string that is not UTF-8."""
+    metadata_types: dict[str, Any] = field(repr=False)
+    """Such as "U32" or "STRING[]". An array of arrays has a list of their types."""
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    files: tuple[FileInfo, ...]
+    tensors: dict[str, TensorInfo]
+    """In the order of their bytes."""
+    metadata: dict[str, Any] = field(repr=False)
+    """That of all the files together."""
+
+
+def describe_files(model: Model) -> tuple[FileInfo, ...]:
+    return tuple(
+        FileInfo(
+            os.fsdecode(path),
+            format_name,
+            size,
+            checksums,
+            None if entries is None else {key: value for key, value, _ in entries},
+            {key: value_type for key, _, value_type in entries or ()},
+        )
+        for path, format_name, size, checksums, entries in _native.files(model.handle)
+    )
+
+
+def merge_metadata(files: Sequence[FileInfo]) -> dict[str, Any] | None:
+    """Of a repeated key, the last value stays; in GGUF, whose first part leads, the first."""
+    if all(file.metadata is None for file in files):
+        return None
+    merged: dict[str, Any] = {}
+    for file in files:
+        for key, value in (file.metadata or {}).items():
+            if file.format != "gguf" or key not in merged:
+                merged[key] = value
+    return merged
+
+
+def inspect(path: Paths) -> ModelInfo:
+    """Describes anything that `load` takes. It reads only headers, and needs no framework."""
+    model = Model(path)
+    files = describe_files(model)
+    homes = _native.tensor_files(model.handle)
+    tensors = {
+        name: TensorInfo(entry.dtype, entry.shape, entry.size, homes[entry.number])
+        for name, entry in model.entries.items()
+    }
+    return ModelInfo(files, tensors, merge_metadata(files) or {})
