@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -43,7 +42,7 @@ class ModelInfo:
     """That of all the files together."""
 
 
-def describe_files(model: Model) -> tuple[FileInfo, ...]:
+def _describe_files(model: Model) -> tuple[FileInfo, ...]:
     return tuple(
         FileInfo(
             os.fsdecode(path),
@@ -57,25 +56,12 @@ def describe_files(model: Model) -> tuple[FileInfo, ...]:
     )
 
 
-def merge_metadata(files: Sequence[FileInfo]) -> dict[str, Any] | None:
-    """Of a repeated key, the last value stays; in GGUF, whose first part leads, the first."""
-    if all(file.metadata is None for file in files):
-        return None
-    merged: dict[str, Any] = {}
-    for file in files:
-        for key, value in (file.metadata or {}).items():
-            if file.format != "gguf" or key not in merged:
-                merged[key] = value
-    return merged
-
-
 def inspect(path: Paths) -> ModelInfo:
     """Describes anything that `load` takes. It reads only headers, and needs no framework."""
     model = Model(path)
-    files = describe_files(model)
     homes = _native.tensor_files(model.handle)
     tensors = {
         name: TensorInfo(entry.dtype, entry.shape, entry.size, homes[entry.number])
         for name, entry in model.entries.items()
     }
-    return ModelInfo(files, tensors, merge_metadata(files) or {})
+    return ModelInfo(_describe_files(model), tensors, model.metadata() or {})

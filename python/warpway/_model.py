@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import _native
 from .errors import MissingTensorError
@@ -42,3 +42,13 @@ class Model:
             return list(self.entries.values())
         wanted = {names} if isinstance(names, str) else set(names)
         return sorted(map(self.entry, wanted), key=lambda entry: entry.number)
+
+    def metadata(self) -> dict[str, Any] | None:
+        """Of a repeated key, the last value stays; in GGUF, whose first part leads, the first."""
+        files = [file for file in _native.files(self.handle) if file[-1] is not None]
+        merged: dict[str, Any] = {}
+        for _, format_name, _, _, entries in files:
+            for key, value, _ in entries or ():
+                if format_name != "gguf" or key not in merged:
+                    merged[key] = value
+        return merged if files else None

@@ -6,7 +6,6 @@ from numbers import Integral
 from typing import Any
 
 from ._framework import DTYPE_NAMES, Framework, open_framework, packed_shape
-from ._inspect import describe_files, merge_metadata
 from ._model import Entry, Model, Paths
 from ._transfer import Transfer
 from .errors import InvalidArgumentError, like_safetensors
@@ -114,7 +113,7 @@ class safe_open:
 
     def metadata(self) -> dict[str, Any] | None:
         """Strings, unless the file is GGUF: see `FileInfo.metadata`."""
-        return merge_metadata(describe_files(self._model))
+        return self._model.metadata()
 
     @like_safetensors()
     def get_tensor(self, name: str) -> Any:

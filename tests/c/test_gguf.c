@@ -109,6 +109,25 @@ static void quantised_tensors_arrive_as_their_blocks(void **state) {
     ww_model_close(model);
 }
 
+static void slices_cut_only_between_blocks(void **state) {
+    rig *self = *state;
+    ww_model *model = open_small();
+    buffer memory = buffer_new(self, true, BLOCK_BYTES);
+    ww_transform second_row = {.sliced = true, .start = 1, .length = 1};
+    ww_transform_target target = {1, second_row, memory.start, NULL};
+    assert_ok(ww_model_load_transformed(self->context, model, &target, 1, NULL));
+    assert_true(is_pattern(buffer_read(&memory), 16 + BLOCK_BYTES, BLOCK_BYTES));
+    const ww_transform refused[] = {{.sliced = true, .dimension = 1, .length = 128},
+                                    {.conversion = WW_TO_F16}};
+    for (size_t i = 0; i < COUNT(refused); i++) {
+        target.transform = refused[i];
+        assert_status(ww_model_load_transformed(self->context, model, &target, 1, NULL),
+                      WW_ERR_INVALID, "Q4_K");
+    }
+    buffer_free(&memory);
+    ww_model_close(model);
+}
+
 static void metadata_keeps_its_types(void **state) {
     (void)state;
     ww_model *model = open_small();
@@ -225,6 +244,7 @@ int main(int argc, char **argv) {
     support_start(argc, argv);
     const struct CMUnitTest tests[] = {
         RIG_TEST(quantised_tensors_arrive_as_their_blocks),
+        RIG_TEST(slices_cut_only_between_blocks),
         cmocka_unit_test(metadata_keeps_its_types),
         cmocka_unit_test(a_file_cut_anywhere_is_truncated),
         cmocka_unit_test(damaged_headers_never_escape_the_file),

@@ -247,6 +247,19 @@ def test_a_folder_prefers_safetensors_which_inspect_describes_too(folder, comman
     assert command.json("inspect", folder)["files"][0]["format"] == "safetensors"
 
 
+def test_inspect_gives_a_packed_file_its_share_and_no_offsets(folder, command):
+    path = folder / "m.safetensors"
+    warpway.save({"w": torch.ones(100_000)}, path, pack=True)
+    size, listed = path.stat().st_size, command.json("inspect", path)
+    (file,) = listed["files"]
+    assert (file["format"], file["bytes"], file["tensor_bytes"]) == ("packed", size, 400_000)
+    assert listed["tensors"][0].keys() == {"name", "dtype", "shape", "bytes", "file"}
+    assert (
+        f", {size / 4000:.1f}% of its tensors' 400 kB" in command("inspect", path).stdout.decode()
+    )
+    assert warpway.inspect(path).files[0].format == "packed"
+
+
 def test_convert_takes_plain_tensors_and_loses_nothing(folder, device, command):
     quantised = write_every_type(folder / "q.gguf")
     plain = folder / "plain.gguf"
