@@ -3,8 +3,9 @@
 
 #include "formats/gguf.h"
 
-#include <stdio.h>
+#include <fcntl.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define BLOCK_BYTES 144
 
@@ -79,10 +80,9 @@ static void make_small(image *file) {
 static ww_model *open_small(void) {
     image file;
     make_small(&file);
-    FILE *stream = fopen("small.gguf", "wb");
-    assert_non_null(stream);
-    assert_int_equal(fwrite(file.bytes, 1, file.size, stream), file.size);
-    fclose(stream);
+    int descriptor = open("small.gguf", O_WRONLY | O_CREAT, 0644);
+    assert_int_equal(write(descriptor, file.bytes, file.size), file.size);
+    close(descriptor);
     ww_model *model = NULL;
     assert_ok(ww_model_open(&model, "small.gguf"));
     return model;

@@ -268,7 +268,7 @@ def test_convert_takes_plain_tensors_and_loses_nothing(folder, device, command):
     target, flags = folder / "m.safetensors", ("--device", device)
     refusal = command.error("convert", quantised, target, *flags)
     assert 'tensor "Q4_0" is Q4_0, which safetensors lacks' in refusal
-    assert "metadata" in command.error("convert", plain, plain, *flags)
+    assert "would be lost" in command.error("convert", plain, plain, *flags)
     assert (plain.read_bytes(), sorted(folder.iterdir())) == (contents, [plain, quantised])
     command("convert", plain, target, *flags)
     assert raws(warpway.load(target, device)) == {"w": b"1234"}
