@@ -1,6 +1,8 @@
 /* warpway load */
 #include "cli.h"
 #include "json.h"
+#include "recipe.h"
+#include "results.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -10,10 +12,14 @@ typedef struct load {
     ww_model *model;
     ww_weights *weights;
     ww_report *report;
-    uint32_t *digests; /* for each of the model's tensors, if asked for */
+    ww_recipe recipe;
+    ww_transform_target *targets;
     size_t tensors;
+    result *results;
+    size_t result_count; /* the tensors, and their scales */
     size_t checked;
     uint64_t bytes;
+    uint64_t bytes_read;
     double start_up_seconds;
     double start;
     double seconds;
@@ -35,15 +41,33 @@ static bool draw_progress(void *user, uint64_t done, uint64_t total) {
     return true;
 }
 
-static ww_status read_model(load *self, const arguments *given) {
-    self->start = seconds_now();
-    ww_status status = ww_model_open_paths(&self->model, given->models, given->model_count);
-    if (status == WW_OK) {
-        status = ww_report_create(&self->report);
+/* Each tensor once, in the order of their bytes. */
+static int choose_tensors(load *self, const arguments *given) {
+    size_t count = ww_model_tensor_count(self->model);
+    bool *named = calloc(count + 1, sizeof *named);
+    self->targets = calloc(count + 1, sizeof *self->targets);
+    if (!named || !self->targets) {
+        free(named);
+        return fail(given, EXIT_FAILED, "out of memory");
     }
-    if (status != WW_OK) {
-        return status;
+    for (size_t i = 0; i < given->tensors.count; i++) {
+        size_t index = 0;
+        if (ww_model_find(&index, self->model, given->tensors.values[i]) != WW_OK) {
+            free(named);
+            return fail_library(given);
+        }
+        named[index] = true;
     }
+    for (size_t i = 0; i < count; i++) {
+        if (named[i] || given->tensors.count == 0) {
+            self->targets[self->tensors++].tensor = i;
+        }
+    }
+    free(named);
+    return EXIT_DONE;
+}
+
+static ww_status read_tensors(load *self, const arguments *given) {
     ww_io_options options = WW_OPTIONS(ww_io_options);
     options.report = self->report;
     options.progress = isatty(STDERR_FILENO) && !given->json ? draw_progress : NULL;
@@ -52,8 +76,8 @@ static ww_status read_model(load *self, const arguments *given) {
     loading.verify = given->no_verify ? WW_SWITCH_OFF : WW_SWITCH_ON;
     loading.checked = &self->checked;
     loading.io = &options;
-    status = ww_model_load(&self->weights, self->context, self->model, given->tensors,
-                           given->tensor_count, &loading);
+    ww_status status = ww_model_load_transformed(self->context, self->model, self->targets,
+                                                 self->tensors, &loading);
     self->seconds = seconds_now() - self->start;
     if (options.progress) {
         fputs("\r\033[K", stderr);
@@ -61,46 +85,57 @@ static ww_status read_model(load *self, const arguments *given) {
     return status;
 }
 
-static int take_stock(load *self, const arguments *given) {
-    size_t count = ww_model_tensor_count(self->model);
-    if (given->digest && !(self->digests = calloc(count + 1, sizeof *self->digests))) {
-        return fail(given, EXIT_FAILED, "out of memory");
+static int read_model(load *self, const arguments *given) {
+    self->start = seconds_now();
+    if (ww_model_open_paths(&self->model, given->models, given->model_count) != WW_OK ||
+        ww_report_create(&self->report) != WW_OK) {
+        return fail_library(given);
     }
-    for (size_t i = 0; i < count; i++) {
-        const void *data = ww_weights_data(self->weights, i);
-        uint64_t bytes = ww_model_tensor(self->model, i)->bytes;
-        if (!data) {
-            continue;
-        }
-        self->tensors++;
-        self->bytes += bytes;
-        if (self->digests &&
-            ww_memory_crc32c(&self->digests[i], self->context, data, bytes) != WW_OK) {
+    int status = choose_tensors(self, given);
+    if (status == EXIT_DONE &&
+        (ww_recipe_apply(self->targets, self->tensors, self->model, &self->recipe) != WW_OK ||
+         ww_weights_create(&self->weights, self->context, self->model, self->targets,
+                           self->tensors) != WW_OK ||
+         read_tensors(self, given) != WW_OK)) {
+        return fail_library(given);
+    }
+    return status;
+}
+
+static int take_stock(load *self, const arguments *given) {
+    int status = results_list(&self->results, &self->result_count, self->model, self->targets,
+                              self->tensors, given);
+    for (size_t i = 0; status == EXIT_DONE && i < self->result_count; i++) {
+        result *entry = &self->results[i];
+        self->bytes += entry->tensor.bytes;
+        if (given->digest && ww_memory_crc32c(&entry->digest, self->context, entry->data,
+                                              entry->tensor.bytes) != WW_OK) {
             return fail_library(given);
         }
     }
-    return EXIT_DONE;
+    for (ww_path path = 0; ww_path_name(path); path++) {
+        self->bytes_read += ww_report_bytes(self->report, path);
+    }
+    return status;
 }
 
-static void json_load(const load *self) {
+static void json_load(const load *self, bool digests) {
     json_object(NULL);
     json_text("device", ww_context_device(self->context));
     json_text("device_description", ww_context_description(self->context));
     json_integer("bytes", self->bytes);
+    json_integer("bytes_read", self->bytes_read);
     json_real("seconds", self->seconds);
     json_real("start_up_seconds", self->start_up_seconds);
     json_integer("checked", self->checked);
     json_report(self->report);
     json_array("tensors");
-    for (size_t i = 0; i < ww_model_tensor_count(self->model); i++) {
-        if (!ww_weights_data(self->weights, i)) {
-            continue;
-        }
+    for (size_t i = 0; i < self->result_count; i++) {
         json_object(NULL);
-        json_tensor(ww_model_tensor(self->model, i));
-        if (self->digests) {
+        json_tensor(&self->results[i].tensor);
+        if (digests) {
             char digits[9];
-            snprintf(digits, sizeof digits, "%08x", self->digests[i]);
+            snprintf(digits, sizeof digits, "%08x", self->results[i].digest);
             json_text("crc32c", digits);
         }
         json_object_end();
@@ -109,20 +144,26 @@ static void json_load(const load *self) {
     json_object_end();
 }
 
-static void print_load(const load *self) {
-    for (size_t i = 0; self->digests && i < ww_model_tensor_count(self->model); i++) {
-        if (ww_weights_data(self->weights, i)) {
-            ww_string name = ww_model_tensor(self->model, i)->name;
-            printf("%08x  ", self->digests[i]);
-            print_text(stdout, name.text, name.size);
-            putchar('\n');
-        }
+static void print_load(const load *self, bool digests) {
+    for (size_t i = 0; digests && i < self->result_count; i++) {
+        ww_string name = self->results[i].tensor.name;
+        printf("%08x  ", self->results[i].digest);
+        print_text(stdout, name.text, name.size);
+        putchar('\n');
     }
-    printf("Loaded %zu tensor%s, %s, in %.3f s (%.2f GB/s)\nDevice: %s (%s), started in %.3f s\n",
-           self->tensors, self->tensors == 1 ? "" : "s", ww_size_format(self->bytes).text,
-           self->seconds, (double)self->bytes / self->seconds / 1e9,
-           ww_context_device(self->context), ww_context_description(self->context),
-           self->start_up_seconds);
+    printf("Loaded %zu tensor%s, %s, in %.3f s (%.2f GB/s)\n", self->tensors,
+           self->tensors == 1 ? "" : "s", ww_size_format(self->bytes).text, self->seconds,
+           (double)self->bytes / self->seconds / 1e9);
+    if (self->bytes_read != self->bytes) {
+        printf("Read: %s from the files (%.2f GB/s)\n", ww_size_format(self->bytes_read).text,
+               (double)self->bytes_read / self->seconds / 1e9);
+    }
+    if (self->recipe.quantize) {
+        printf("Quantised: %zu of %zu, to F8_E4M3 with block scales\n",
+               self->result_count - self->tensors, self->tensors);
+    }
+    printf("Device: %s (%s), started in %.3f s\n", ww_context_device(self->context),
+           ww_context_description(self->context), self->start_up_seconds);
     if (self->checked > 0) {
         printf("Checksums: %zu of %zu checked, and good\n", self->checked, self->tensors);
     } else {
@@ -133,15 +174,23 @@ static void print_load(const load *self) {
 
 static int run(const arguments *given) {
     load self = {.start = seconds_now()};
-    int status = open_context(&self.context, given);
+    int status = recipe_read(&self.recipe, given);
+    if (status == EXIT_DONE) {
+        status = open_context(&self.context, given);
+    }
     self.start_up_seconds = seconds_now() - self.start;
     if (status == EXIT_DONE) {
-        status = read_model(&self, given) == WW_OK ? take_stock(&self, given) : fail_library(given);
+        status = read_model(&self, given);
     }
     if (status == EXIT_DONE) {
-        (given->json ? json_load : print_load)(&self);
+        status = take_stock(&self, given);
     }
-    free(self.digests);
+    if (status == EXIT_DONE) {
+        (given->json ? json_load : print_load)(&self, given->digest);
+    }
+    results_free(self.results, self.result_count);
+    free(self.targets);
+    recipe_free(&self.recipe);
     ww_weights_free(self.weights);
     ww_report_destroy(self.report);
     ww_model_close(self.model);
@@ -149,11 +198,16 @@ static int run(const arguments *given) {
     return status;
 }
 
-const command load_command = {"load",
-                              "MODEL...",
-                              1,
-                              SIZE_MAX,
-                              "load a model, and say which paths it took and why",
-                              "Example: warpway load ./llama --device cuda:1 --digest",
-                              "dvtgkjh",
-                              run};
+static const char detail[] =
+    "A PATTERN is a tensor's name, or a glob with *, ? and [...]. A RULE is one of\n"
+    "  PATTERN=DIM,START:STOP  a range of dimension DIM; -1 is the last, and an end may be left "
+    "out\n"
+    "  PATTERN=DIM,RANK/COUNT  one of COUNT nearly equal parts, counting from 0\n"
+    "  PATTERN=all             the whole tensor\n"
+    "A tensor takes the rule that names it, or else the first that matches.\n\n"
+    "Examples: warpway load ./llama --device cuda:1 --digest\n"
+    "          warpway load ./llama --quantize fp8 --slice '*.o_proj.weight=1,0/4'";
+
+const command load_command = {
+    "load", "MODEL...",     1,  SIZE_MAX, "load a model, and say which paths it took and why",
+    detail, "dvt12345gkjh", run};

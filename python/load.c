@@ -1,9 +1,9 @@
 /* Opening models, and loading them. */
-#include "native.h"
+#include "load.h"
 
 #define MODEL "warpway.Model"
 
-static int to_model(PyObject *handle, void **model) {
+int to_model(PyObject *handle, void **model) {
     return (*model = PyCapsule_GetPointer(handle, MODEL)) != NULL;
 }
 
@@ -41,7 +41,8 @@ static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *encoded_paths
 
 /* Fills a named tuple directly. Holding only strings and numbers, it and its shape are hidden from
  * the garbage collector, whose passes would otherwise take longer than the load. */
-static PyObject *describe_tensor(PyTypeObject *entry_type, const ww_tensor *tensor, size_t index) {
+PyObject *describe_tensor(PyTypeObject *entry_type, const ww_tensor *tensor, size_t index,
+                          const ww_transform *transform) {
     PyObject *shape = PyTuple_New(tensor->rank);
     for (uint32_t i = 0; shape && i < tensor->rank; i++) {
         shape = put(shape, i, PyLong_FromUnsignedLongLong(tensor->shape[i]));
@@ -49,10 +50,11 @@ static PyObject *describe_tensor(PyTypeObject *entry_type, const ww_tensor *tens
     if (shape && tensor->rank > 0) {
         PyObject_GC_UnTrack(shape);
     }
-    PyObject *fields =
-        Py_BuildValue("((s#NNKni))", tensor->name.text, (Py_ssize_t)tensor->name.size,
-                      PyUnicode_InternFromString(ww_dtype_name(tensor->dtype)), shape,
-                      (unsigned long long)tensor->bytes, (Py_ssize_t)index, 0);
+    PyObject *fields = Py_BuildValue(
+        "((s#NNKny#))", tensor->name.text, (Py_ssize_t)tensor->name.size,
+        PyUnicode_InternFromString(ww_dtype_name(tensor->dtype)), shape,
+        (unsigned long long)tensor->bytes, (Py_ssize_t)index,
+        transform ? (const char *)transform : "", (Py_ssize_t)(transform ? sizeof *transform : 0));
     newfunc new_tuple = (newfunc)PyType_GetSlot(&PyTuple_Type, Py_tp_new);
     PyObject *entry = fields ? new_tuple(entry_type, fields, NULL) : NULL;
     Py_XDECREF(fields);
@@ -70,7 +72,7 @@ static PyObject *tensors(PyObject *Py_UNUSED(module), PyObject *arguments) {
     }
     PyObject *list = PyList_New(0);
     for (size_t i = 0; list && i < ww_model_tensor_count(model); i++) {
-        list = append(list, describe_tensor(entry_type, ww_model_tensor(model, i), i));
+        list = append(list, describe_tensor(entry_type, ww_model_tensor(model, i), i, NULL));
     }
     return list;
 }
@@ -108,14 +110,15 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments) {
                           &verify)) {
         return NULL;
     }
-    _Static_assert(sizeof(ww_target) == 4 * sizeof(uint64_t), "a target is packed as four words");
+    _Static_assert(sizeof(ww_transform_target) == 7 * sizeof(uint64_t), "packed as seven words");
     options.stream = (void *)(uintptr_t)stream;
     size_t checked = 0;
     ww_load_options loading = {sizeof loading, verify ? WW_SWITCH_ON : WW_SWITCH_OFF, &checked,
                                &options};
     release_gil(&options);
-    ww_status status = ww_model_load_into(context, model, (const ww_target *)packed,
-                                          (size_t)packed_size / sizeof(ww_target), &loading);
+    ww_status status =
+        ww_model_load_transformed(context, model, (const ww_transform_target *)packed,
+                                  (size_t)packed_size / sizeof(ww_transform_target), &loading);
     if (!regain_gil(&options)) {
         return NULL;
     }

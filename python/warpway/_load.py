@@ -8,6 +8,7 @@ from typing import Any
 from ._framework import Framework, open_framework
 from ._model import Entry, Model, Paths
 from ._transfer import Transfer
+from ._transform import Quantize, Slices, transform
 from .errors import InvalidArgumentError
 
 WINDOW_BYTES = 256 << 20
@@ -19,6 +20,9 @@ def load(
     framework: str = "torch",
     *,
     names: Iterable[str] | None = None,
+    dtype: object = None,
+    quantize: Quantize = None,
+    slices: Slices = None,
     via: str | None = None,
     verify: bool = True,
 ) -> dict[str, Any]:
@@ -30,12 +34,17 @@ def load(
             GPU if the framework has one.
         framework: "torch", "numpy" or "jax". Each tensor is one allocation of that framework.
         names: the tensors to load; the default is all of them.
+        dtype: float32, float16 or bfloat16, to which every tensor of those three is cast.
+        quantize: "fp8" for the weights of linear layers, a list of names and glob patterns, or an
+            `FP8`. Each tensor X so chosen is followed by its scales, as X_scale_inv.
+        slices: maps names and glob patterns to a `Slice`, a `Shard`, or None for all of it. A
+            tensor takes the entry that names it, or else the first that matches.
         via: a path, which then runs or fails. The default chooses; see `last_report()`.
         verify: whether to check the tensors against their checksums, if the files have any.
     """
     target = open_framework(framework, device)
     model = Model(path)
-    entries = model.select(names)
+    entries = transform(model, model.select(names), dtype, quantize, slices)
     tensors = Transfer(model, via, verify).create(target, entries)
     return {entry.name: tensor for entry, tensor in zip(entries, tensors, strict=True)}
 
@@ -46,21 +55,24 @@ def iter_tensors(
     framework: str = "torch",
     *,
     names: Iterable[str] | None = None,
+    dtype: object = None,
+    quantize: Quantize = None,
+    slices: Slices = None,
     via: str | None = None,
     verify: bool = True,
     window_bytes: int = WINDOW_BYTES,
 ) -> Iterator[tuple[str, Any]]:
     """Yields (name, tensor) in file order, with the other arguments of `load`.
 
-    It holds at most `window_bytes` of tensors that it has not yet yielded, or one tensor if that
-    is larger. A tensor belongs to the caller, and stays valid for as long as it is kept.
+    It holds at most `window_bytes` of tensors that it has not yet yielded, or one tensor and its
+    scales if they are larger. A tensor belongs to the caller, and stays valid while it is kept.
     """
     if window_bytes < 1:
         raise InvalidArgumentError(f"window_bytes must be positive, not {window_bytes}")
     target = open_framework(framework, device)
     model = Model(path)
-    transfer = Transfer(model, via, verify)
-    return stream_tensors(transfer, target, model.select(names), window_bytes)
+    entries = transform(model, model.select(names), dtype, quantize, slices)
+    return stream_tensors(Transfer(model, via, verify), target, entries, window_bytes)
 
 
 def stream_tensors(
@@ -76,9 +88,12 @@ def _windows(entries: Iterable[Entry], window_bytes: int) -> Iterator[list[Entry
     window: list[Entry] = []
     size = 0
     for entry in entries:
-        if window and size + entry.size > window_bytes:
-            yield window
-            window, size = [], 0
+        if size + entry.size > window_bytes:
+            # Scales are made with their tensor, which therefore moves on with them.
+            carried = [window.pop()] if entry.number < 0 else []
+            if window:
+                yield window
+            window, size = carried, sum(earlier.size for earlier in carried)
         window.append(entry)
         size += entry.size
     if window:

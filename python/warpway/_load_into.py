@@ -11,6 +11,7 @@ from ._framework import Framework, open_framework
 from ._load import WINDOW_BYTES, stream_tensors
 from ._model import Entry, Model, Paths
 from ._transfer import Transfer
+from ._transform import Quantize, Slices, cast, float_code, is_quantized, transform
 from .errors import InvalidArgumentError
 
 
@@ -30,6 +31,9 @@ class _Place(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: str
+
+
+_Places = Mapping[str, _Place | None]
 
 
 @dataclass
@@ -75,7 +79,7 @@ def _list_some(names: list[str]) -> str:
     return ", ".join(map(repr, names[:5])) + more
 
 
-def _compare_names(model: Model, places: Mapping[str, _Place | None], strict: bool) -> KeyMismatch:
+def _compare_names(model: Model, places: _Places, strict: bool) -> KeyMismatch:
     loaded = {place for name, place in places.items() if name in model.entries}
     mismatch = KeyMismatch(
         [
@@ -124,41 +128,89 @@ def _copies(module: Any, state: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _group(
-    model: Model, tensors: Mapping[str, Any], places: Mapping[str, _Place | None]
-) -> list[_Group]:
+def _fit(model: Model, entry: Entry, tensor: Any, place: _Place, framework: Framework) -> Entry:
+    """The entry, cast to the target's dtype if need be. Raises unless the target can hold it."""
+    dtype, shape = framework.layout(entry)
+    if dtype != tensor.dtype:
+        entry = cast(entry, float_code(tensor.dtype))
+    if framework.layout(entry) != (tensor.dtype, place.shape):
+        remedy = (
+            "slices= takes part of a tensor"
+            if shape != place.shape
+            else "only float32, float16 and bfloat16 weights are cast"
+        )
+        raise InvalidArgumentError(
+            f"{model.label}: tensor {entry.name!r} is {dtype} {list(shape)}, but its target is "
+            f"{tensor.dtype} {list(place.shape)}; {remedy}"
+        )
+    if entry.size and any(
+        step == 0 and n > 1 for step, n in zip(place.strides, shape, strict=True)
+    ):
+        raise InvalidArgumentError(f"{entry.name!r} has elements that share memory; clone it first")
+    return entry
+
+
+def _units(model: Model, tensors: Mapping[str, Any]) -> list[list[Entry]]:
+    """The entries that have targets, each alone or followed by its scales."""
+    entries = {
+        entry.number: entry for entry in map(model.entries.get, tensors) if entry is not None
+    }
+    for entry in entries.values():
+        if (entry.number < 0 or is_quantized(entry)) and ~entry.number not in entries:
+            raise InvalidArgumentError(
+                f"{entry.name!r} has a target, but its "
+                f"{'tensor has' if entry.number < 0 else 'scales have'} none; quantising needs both"
+            )
+    return [
+        [entry, entries[~number]] if ~number in entries else [entry]
+        for number, entry in entries.items()
+        if number >= 0
+    ]
+
+
+def _places_of(unit: list[Entry], tensors: Mapping[str, Any], places: _Places) -> list[_Place]:
+    found: list[_Place] = []
+    for entry in unit:
+        place = places[entry.name]
+        if place is None:
+            raise InvalidArgumentError(
+                f"{entry.name!r} is a {type(tensors[entry.name]).__name__}; only PyTorch tensors "
+                "and NumPy arrays can be written in place"
+            )
+        if found and (place.framework, place.device) != (found[0].framework, found[0].device):
+            raise InvalidArgumentError(
+                f"{entry.name!r} must have the framework and device of {unit[0].name!r}"
+            )
+        found.append(place)
+    return found
+
+
+def _group(model: Model, tensors: Mapping[str, Any], places: _Places) -> list[_Group]:
     groups: dict[tuple[str, str], _Group] = {}
     taken: set[_Place] = set()
     # Backwards, since of two tied names the later one wins in load_state_dict.
-    for name in reversed([name for name in tensors if name in model.entries]):
-        entry, tensor, place = model.entries[name], tensors[name], places[name]
-        if place is None:
-            raise InvalidArgumentError(
-                f"{name!r} is a {type(tensor).__name__}; only PyTorch tensors and NumPy arrays "
-                "can be written in place"
-            )
-        key = (place.framework, place.device)
-        if key not in groups:
-            groups[key] = _Group(open_framework(*key))
-        dtype, shape = groups[key].framework.layout(entry)
-        if (dtype, shape) != (tensor.dtype, place.shape):
-            raise InvalidArgumentError(
-                f"{model.label}: tensor {name!r} is {dtype} {list(shape)}, but its target is "
-                f"{tensor.dtype} {list(place.shape)}; load() with load_state_dict converts dtypes"
-            )
-        if (
-            any(step == 0 and n > 1 for step, n in zip(place.strides, shape, strict=True))
-            and entry.size
-        ):
-            raise InvalidArgumentError(f"{name!r} has elements that share memory; clone it first")
-        if place in taken:
+    for unit in reversed(_units(model, tensors)):
+        memory = _places_of(unit, tensors, places)
+        key = (memory[0].framework, memory[0].device)
+        group = groups.get(key) or groups.setdefault(key, _Group(open_framework(*key)))
+        fitted = []
+        plain = True
+        for entry, place in zip(unit, memory, strict=True):
+            fitted.append(_fit(model, entry, tensors[entry.name], place, group.framework))
+            plain = plain and _holds_plain_rows(place, tensors[entry.name])
+        if taken.issuperset(memory):
             continue
-        taken.add(place)
-        if _holds_plain_rows(place, tensor):
-            groups[key].in_place.append(entry)
-            groups[key].addresses.append(place.address)
+        if not taken.isdisjoint(memory):
+            raise InvalidArgumentError(
+                f"of {unit[0].name!r} and its scales, only one is tied to another target; tie "
+                "both, or neither"
+            )
+        taken.update(memory)
+        if plain:
+            group.in_place += fitted
+            group.addresses += [place.address for place in memory]
         else:
-            groups[key].strided.append(entry)
+            group.strided += fitted
     return list(groups.values())
 
 
@@ -168,16 +220,20 @@ def load_into(
     *,
     strict: bool = True,
     rename: Callable[[str], str | None] | None = None,
+    quantize: Quantize = None,
+    slices: Slices = None,
     via: str | None = None,
     verify: bool = True,
 ) -> KeyMismatch:
     """Loads a model into a torch.nn.Module, or a dict of PyTorch tensors or NumPy arrays.
 
-    The tensors may be on several devices. Shapes and dtypes must match, and are all checked before
-    anything is written. A name that the files lack is not missing if its tensor is tied to one
-    that they have. With `strict`, any other difference in names is an error. `rename` maps each
-    name in the files to the target's name for it, or to None to leave it out. Checksums are
-    checked in the target, so after a ChecksumError it holds the bad bytes.
+    The tensors may be on several devices. Shapes must match, and so must dtypes, except that
+    float32, float16 and bfloat16 are cast to one another. All are checked before anything is
+    written. A name that the files lack is not missing if its tensor is tied to one that they have.
+    With `strict`, any other difference in names is an error. `quantize` and `slices` are those of
+    `load`, and go by the files' names. `rename` then maps each name, those of scales too, to the
+    target's name for it, or to None to leave it out. Checksums are checked in the target, so after
+    a ChecksumError it holds the bad bytes.
     """
     if not isinstance(target, Mapping) and not hasattr(target, "state_dict"):
         raise InvalidArgumentError(
@@ -185,6 +241,9 @@ def load_into(
         )
     tensors = target if isinstance(target, Mapping) else target.state_dict()
     model = Model(path)
+    if quantize is not None or slices is not None:
+        entries = transform(model, model.select(None), None, quantize, slices)
+        model.entries = {entry.name: entry for entry in entries}
     if rename:
         _rename(model, rename)
     places = {name: _place(name, tensor) for name, tensor in tensors.items()}

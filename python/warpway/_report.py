@@ -24,9 +24,14 @@ class Report:
     notes: tuple[Note, ...]
     checked: int = 0
     """How many of the tensors loaded were checked against a checksum."""
+    tensor_bytes: int | None = None
+    """What a load delivered. `paths` counts what it read, which packing or a transform changes."""
 
     def __str__(self) -> str:
-        lines = [f"{_native.format_size(sum(self.paths.values()))} in {self.seconds:.3f} s"]
+        moved = sum(self.paths.values())
+        lines = [f"{_native.format_size(moved)} in {self.seconds:.3f} s"]
+        if self.tensor_bytes not in (None, moved):
+            lines[0] = f"{_native.format_size(self.tensor_bytes or 0)} of tensors from {lines[0]}"
         for note in sorted(self.notes, key=lambda note: not note.used):
             amount = _native.format_size(self.paths.get(note.path, 0)) if note.used else "not used"
             lines.append(f"  {note.path:<13} {amount:>9}  {note.reason}")
@@ -36,14 +41,16 @@ class Report:
 _latest = threading.local()
 
 
-def remember(report: _native.Report, checked: int = 0) -> None:
-    _latest.report = report, checked
+def remember(report: _native.Report, checked: int = 0, tensor_bytes: int | None = None) -> None:
+    _latest.report = report, checked, tensor_bytes
 
 
-def read_report(report: _native.Report, checked: int = 0) -> Report:
+def read_report(
+    report: _native.Report, checked: int = 0, tensor_bytes: int | None = None
+) -> Report:
     paths, seconds, notes = _native.read_report(report)
     used = {path: size for path, size in paths if size}
-    return Report(used, seconds, tuple(Note(*note) for note in notes), checked)
+    return Report(used, seconds, tuple(Note(*note) for note in notes), checked, tensor_bytes)
 
 
 def last_report() -> Report | None:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
-from array import array
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 from . import _native
 from ._framework import Framework
 from ._model import Entry, Model
 from ._report import remember
+from ._transform import pack_targets
 from .errors import OutOfMemoryError
 
 _contexts: dict[str, _native.Context] = {}
@@ -18,6 +19,8 @@ os.register_at_fork(after_in_child=_contexts.clear)
 
 # Asking how much memory is free takes longer than loading less than this.
 _CHECK_ROOM_FROM = 64 << 20
+
+_size = attrgetter("size")
 
 
 def context_for(device: str) -> _native.Context:
@@ -38,31 +41,32 @@ class Transfer:
         self._via = via
         self._verify = verify
         self._checked = 0
+        self._delivered = 0
         self._report = _native.new_report()
 
     def fill(self, framework: Framework, entries: Sequence[Entry], addresses: list[int]) -> None:
         """Writes each tensor to its address, and returns when all have arrived."""
-        words = array("Q", bytes(32 * len(entries)))
-        words[0::4] = array("Q", [entry.number for entry in entries])
-        words[1::4] = array("Q", addresses)
-        words[2::4] = array("Q", [entry.offset for entry in entries])
-        words[3::4] = array("Q", [entry.size for entry in entries])
-        remember(self._report, self._checked)
-        self._checked += _native.load(
+        remember(self._report, self._checked, self._delivered)
+        self._checked += self._load(framework, pack_targets(entries, addresses))
+        self._delivered += sum(map(_size, entries))
+        remember(self._report, self._checked, self._delivered)
+
+    def _load(self, framework: Framework, targets: bytes) -> int:
+        """Fills an array of ww_transform_target. Returns how many were checked."""
+        return _native.load(
             context_for(framework.device),
             self._model.handle,
-            words.tobytes(),
+            targets,
             self._via,
             framework.stream(),
             self._report,
             self._verify,
         )
-        remember(self._report, self._checked)
 
     def create(self, framework: Framework, entries: Sequence[Entry]) -> list[Any]:
         """Allocates the tensors, all before anything is read, and fills them."""
         context = context_for(framework.device)
-        needed = sum(entry.size for entry in entries)
+        needed = sum(map(_size, entries))
         if needed >= _CHECK_ROOM_FROM:
             room = framework.available(_native.available(context))
             if room is not None and needed > room:
