@@ -30,13 +30,23 @@ typedef struct write_arguments {
     bool trusted_fabric;
 } write_arguments;
 
+/* The values of a flag that may be repeated. */
+typedef struct repeated {
+    const char **values; /* NULL if there are none */
+    size_t count;
+} repeated;
+
 typedef struct arguments {
     const char *const *words; /* of the command line, with NULL after the last */
     const char *layer;        /* that `fail` names, or NULL */
     const char *const *models;
     size_t model_count;
-    const char **tensors; /* NULL for all */
-    size_t tensor_count;
+    repeated tensors;
+    repeated slices;
+    repeated quantize_only;
+    repeated quantize_skip;
+    const char *dtype;
+    const char *quantize;
     const char *device;
     const char *via;
     const char *folder;

@@ -13,7 +13,7 @@ typedef enum flag_kind {
     SWITCH,
     TEXT,
     NUMBER,
-    TENSOR,
+    REPEATED,
     HELP
 } flag_kind;
 
@@ -36,7 +36,17 @@ static const flag flags[] = {
      FIELD(device)},
     {'v', TEXT, "via", "PATH", "mapped, direct, staged or cufile, which runs or fails; or auto",
      FIELD(via)},
-    {'t', TENSOR, "tensor", "NAME", "load this tensor only; may be repeated", FIELD(tensors)},
+    {'t', REPEATED, "tensor", "NAME", "load this tensor only; may be repeated", FIELD(tensors)},
+    {'1', TEXT, "dtype", "DTYPE", "F32, F16 or BF16: cast every tensor of these three",
+     FIELD(dtype)},
+    {'2', TEXT, "quantize", "fp8", "make linear layers F8_E4M3, with 128x128 block scales",
+     FIELD(quantize)},
+    {'3', REPEATED, "only", "PATTERN", "quantise these tensors instead; may be repeated",
+     FIELD(quantize_only)},
+    {'4', REPEATED, "skip", "PATTERN", "do not quantise these; may be repeated",
+     FIELD(quantize_skip)},
+    {'5', REPEATED, "slice", "RULE", "load part of some tensors, as below; may be repeated",
+     FIELD(slices)},
     {'g', SWITCH, "digest", NULL, "give each tensor's CRC-32C as it stands in the destination",
      FIELD(digest)},
     {'k', SWITCH, "no-verify", NULL, "ignore the checksums that the files hold", FIELD(no_verify)},
@@ -115,7 +125,7 @@ static const command *const commands[] = {
 #define COMMAND_COUNT (sizeof commands / sizeof(command *))
 
 static const char model_help[] =
-    "MODEL is a safetensors file, a shard index, or a folder that holds either.\n";
+    "MODEL is a safetensors, packed or GGUF file, a shard index, or a model's folder.\n";
 
 static void print_overview(FILE *stream) {
     fputs("Warpway moves data between storage and GPU memory, and says which path it took.\n\n"
@@ -176,7 +186,7 @@ static void list_flags(struct option *options, char *letters, const command *cho
 
 /* Returns what the value should have been, or NULL if it is good. */
 static const char *apply(arguments *given, const flag *entry, const char *value,
-                         const char **tensors) {
+                         const char **room) {
     void *field = (char *)given + entry->field;
     if (entry->kind == NUMBER) {
         uint64_t *number = field;
@@ -188,16 +198,18 @@ static const char *apply(arguments *given, const flag *entry, const char *value,
     } else if (entry->kind == TEXT) {
         *(const char **)field = value;
     } else {
-        given->tensors = tensors;
-        tensors[given->tensor_count++] = value;
+        repeated *list = field;
+        list->values = room;
+        room[list->count++] = value;
     }
     bool bad_cache = entry->code == 'c' && strcmp(value, "cached") != 0 &&
                      strcmp(value, "cold") != 0 && strcmp(value, "both") != 0;
     return bad_cache ? "cached, cold or both" : NULL;
 }
 
+/* `room` has `argc` places for the values of each flag. */
 static int run_command(const command *chosen, arguments *given, int argc, char **argv,
-                       const char **tensors) {
+                       const char **room) {
     struct option options[FLAG_COUNT + 1] = {0};
     char letters[(2 * FLAG_COUNT) + 2] = ":";
     list_flags(options, letters + 1, chosen);
@@ -215,7 +227,7 @@ static int run_command(const command *chosen, arguments *given, int argc, char *
             print_help(chosen);
             return EXIT_DONE;
         }
-        const char *wanted = apply(given, entry, optarg, tensors);
+        const char *wanted = apply(given, entry, optarg, room + ((entry - flags) * argc));
         if (wanted) {
             return fail(given, EXIT_USAGE, "--%s needs %s, not \"%s\"", entry->name, wanted,
                         optarg);
@@ -238,7 +250,7 @@ static bool is_help(const char *word) {
     return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0;
 }
 
-static int dispatch(arguments *given, int argc, char **argv, const char **tensors) {
+static int dispatch(arguments *given, int argc, char **argv, const char **room) {
     if (argc < 2) {
         print_overview(stderr);
         return EXIT_USAGE;
@@ -256,7 +268,7 @@ static int dispatch(arguments *given, int argc, char **argv, const char **tensor
     snprintf(name, sizeof name, "%s%s", words == 2 ? "bench " : "", argv[words]);
     for (size_t i = 0; i < COMMAND_COUNT; i++) {
         if (strcmp(name, commands[i]->name) == 0) {
-            return run_command(commands[i], given, argc - words, argv + words, tensors);
+            return run_command(commands[i], given, argc - words, argv + words, room);
         }
     }
     return fail(given, EXIT_USAGE,
@@ -289,10 +301,10 @@ int main(int argc, char **argv) {
     for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
         given.json |= strcmp(argv[i], "--json") == 0;
     }
-    const char **tensors = (const char **)calloc((size_t)argc + 1, sizeof(char *));
-    int status = tensors && words ? dispatch(&given, argc, argv, tensors)
-                                  : fail(&given, EXIT_FAILED, "out of memory");
-    free((void *)tensors);
+    const char **room = (const char **)calloc((size_t)argc * FLAG_COUNT, sizeof(char *));
+    int status = room && words ? dispatch(&given, argc, argv, room)
+                               : fail(&given, EXIT_FAILED, "out of memory");
+    free((void *)room);
     free((void *)words);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         fprintf(stderr, "warpway: cannot write the output: %s\n", strerror(errno));

@@ -77,26 +77,6 @@ static PyObject *tensors(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return list;
 }
 
-static PyObject *describe_metadata(const ww_shard *shard) {
-    PyObject *pairs = PyList_New(0);
-    for (size_t i = 0; pairs && i < shard->metadata_count; i++) {
-        ww_metadata entry = shard->metadata[i];
-        pairs = append(pairs, Py_BuildValue("s#s#", entry.key.text, (Py_ssize_t)entry.key.size,
-                                            entry.value.text, (Py_ssize_t)entry.value.size));
-    }
-    return pairs;
-}
-
-static PyObject *metadata(PyObject *Py_UNUSED(module), PyObject *handle) {
-    void *model = NULL;
-    PyObject *list = to_model(handle, &model) ? PyList_New(0) : NULL;
-    for (size_t i = 0; list && i < ww_model_shard_count(model); i++) {
-        const ww_shard *shard = ww_model_shard(model, i);
-        list = shard->has_metadata ? append(list, describe_metadata(shard)) : list;
-    }
-    return list;
-}
-
 static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments) {
     void *context = NULL;
     void *model = NULL;
@@ -128,7 +108,6 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments) {
 PyMethodDef load_functions[] = {
     {"open_model", open_model, METH_O, NULL},
     {"tensors", tensors, METH_VARARGS, NULL},
-    {"metadata", metadata, METH_O, NULL},
     {"load", load, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

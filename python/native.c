@@ -58,7 +58,7 @@ int to_report(PyObject *handle, void **report) {
 }
 
 int to_dtype(PyObject *name, ww_dtype *dtype) {
-    for (*dtype = 0; PyUnicode_Check(name) && ww_dtype_name(*dtype); ++*dtype) {
+    for (*dtype = 0; PyUnicode_Check(name) && ww_dtype_bits(*dtype); ++*dtype) {
         if (PyUnicode_CompareWithASCIIString(name, ww_dtype_name(*dtype)) == 0) {
             return 1;
         }
@@ -198,9 +198,9 @@ PyMODINIT_FUNC PyInit__native(void) {
     if (module && PyModule_AddStringConstant(module, "VERSION", ww_version()) != 0) {
         Py_CLEAR(module);
     }
-    PyMethodDef *const subjects[] = {dlpack_functions,  file_functions, heap_functions,
-                                     heap_io_functions, load_functions, save_functions,
-                                     team_functions};
+    PyMethodDef *const subjects[] = {dlpack_functions,  file_functions,    heap_functions,
+                                     heap_io_functions, inspect_functions, load_functions,
+                                     recipe_functions,  save_functions,    team_functions};
     for (size_t i = 0; module && i < sizeof subjects / sizeof(PyMethodDef *); i++) {
         if (PyModule_AddFunctions(module, subjects[i]) != 0) {
             Py_CLEAR(module);

@@ -13,7 +13,9 @@ extern PyMethodDef dlpack_functions[];
 extern PyMethodDef file_functions[];
 extern PyMethodDef heap_functions[];
 extern PyMethodDef heap_io_functions[];
+extern PyMethodDef inspect_functions[];
 extern PyMethodDef load_functions[];
+extern PyMethodDef recipe_functions[];
 extern PyMethodDef save_functions[];
 extern PyMethodDef team_functions[];
 

@@ -24,6 +24,7 @@
 #include <warpway/model.h>
 #include <warpway/nic.h>
 #include <warpway/pipeline.h>
+#include <warpway/recipe.h>
 #include <warpway/report.h>
 #include <warpway/stream.h>
 #include <warpway/team.h>

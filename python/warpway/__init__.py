@@ -7,6 +7,7 @@ from . import _native
 from ._file import File
 from ._heap import Heap, PathCount
 from ._heap_file import HeapFile
+from ._inspect import FileInfo, ModelInfo, TensorInfo, inspect
 from ._job import Meeting
 from ._load import iter_tensors, load
 from ._load_into import KeyMismatch, load_into
@@ -16,25 +17,33 @@ from ._safe_open import safe_open
 from ._save import PendingSave, save, save_async
 from ._team import Team
 from ._transfer import trim
+from ._transform import FP8, Shard, Slice
 from .errors import ChecksumError, PeerError, WarpwayError
 
 __version__ = _native.VERSION
 __all__ = [
+    "FP8",
     "ChecksumError",
     "Chunk",
     "File",
+    "FileInfo",
     "Heap",
     "HeapFile",
     "KeyMismatch",
     "Meeting",
+    "ModelInfo",
     "Note",
     "PathCount",
     "PeerError",
     "PendingSave",
     "Pipeline",
     "Report",
+    "Shard",
+    "Slice",
     "Team",
+    "TensorInfo",
     "WarpwayError",
+    "inspect",
     "iter_tensors",
     "last_report",
     "load",

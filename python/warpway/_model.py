@@ -14,14 +14,16 @@ Paths = Path | Iterable[Path]
 
 
 class Entry(NamedTuple):
-    """A tensor, or some of its rows, starting `offset` bytes into it."""
+    """A tensor as it will stand once it is loaded."""
 
     name: str
     dtype: str
     shape: tuple[int, ...]
     size: int
     number: int
-    offset: int
+    """In the model. Scales have that of their tensor, inverted, and come right after it."""
+    transform: bytes = b""
+    """A ww_transform, or nothing if the tensor is loaded as it is."""
 
 
 class Model:

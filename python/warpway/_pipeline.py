@@ -109,7 +109,7 @@ class Pipeline:
 
     def _allocate(self, count: int, size: int) -> tuple[list[Any], list[int]]:
         try:
-            return self._framework.empty([Entry("", "U8", (size,), size, 0, 0)] * count)
+            return self._framework.empty([Entry("", "U8", (size,), size, 0)] * count)
         except MemoryError:
             raise OutOfMemoryError(
                 f"{self._framework.device} has no room for {count} buffers of "

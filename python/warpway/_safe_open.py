@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from numbers import Integral
 from typing import Any
 
 from ._framework import DTYPE_NAMES, Framework, open_framework, packed_shape
+from ._indexing import narrowest
 from ._model import Entry, Model, Paths
 from ._transfer import Transfer
 from .errors import InvalidArgumentError, like_safetensors
 
 
 class TensorSlice:
-    """A tensor that is read when it is indexed, and then only in the rows that are needed."""
+    """A tensor that is read when it is indexed, and then only in the part that is needed."""
 
     def __init__(
         self, model: Model, entry: Entry, framework: Framework, via: str | None, verify: bool
@@ -36,9 +36,8 @@ class TensorSlice:
         return self._framework.select(rows, indices)
 
     def _narrow(self, indices: tuple[Any, ...]) -> tuple[Entry, tuple[Any, ...]]:
-        """The rows to read, and the indices into those."""
+        """The part to load, and the indices into that."""
         entry = self._entry
-        first = indices[0] if indices else None
         if entry.dtype not in DTYPE_NAMES:
             if all(index is ... or index == slice(None) for index in indices):
                 return entry, ()
@@ -47,26 +46,7 @@ class TensorSlice:
                     f"tensor {entry.name!r} is packed {entry.dtype}, so only whole rows can be "
                     "taken"
                 )
-        if not entry.shape or not entry.size:
-            return entry, indices
-        count = entry.shape[0]
-        if isinstance(first, Integral) and not isinstance(first, bool):
-            first = int(first)
-            if not -count <= first < count:
-                raise IndexError(f"tensor {entry.name!r} has {count} rows, so no row {first}")
-            start, stop, first = first % count, first % count + 1, 0
-        elif isinstance(first, slice) and first.indices(count)[2] > 0:
-            start, stop, step = first.indices(count)
-            stop, first = max(start, stop), slice(None, None, step)
-        else:
-            return entry, indices
-        row_bytes = entry.size // count
-        rows = entry._replace(
-            shape=(stop - start, *entry.shape[1:]),
-            size=(stop - start) * row_bytes,
-            offset=start * row_bytes,
-        )
-        return rows, (first, *indices[1:])
+        return narrowest(entry, indices)
 
 
 class safe_open:

@@ -308,7 +308,7 @@ static ww_status read_length(uint64_t *length, const ww_input *input) {
     }
     if (*length > WW_JSON_MOST_BYTES) {
         return ww_fail(WW_ERR_FORMAT,
-                       "is not a safetensors file: it claims a header of %s, and the limit is %s",
+                       "is not safetensors or GGUF: it claims a header of %s, and the limit is %s",
                        ww_size_format(*length).text, ww_size_format(WW_JSON_MOST_BYTES).text);
     }
     if (*length > input->size - sizeof bytes) {

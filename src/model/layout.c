@@ -36,6 +36,12 @@ static ww_status describe(ww_tensor *tensor, ww_layout *layout, const ww_save_te
         return ww_fail(WW_ERR_INVALID, "tensor " WW_QUOTED " has the unknown dtype %d", name,
                        (int)given->dtype);
     }
+    if (ww_dtype_bits(given->dtype) == 0) {
+        return ww_fail(WW_ERR_INVALID,
+                       "tensor " WW_QUOTED " is %s, which safetensors lacks; dequantise it, or "
+                       "save its blocks as U8",
+                       name, ww_dtype_name(given->dtype));
+    }
     if (given->rank > WW_MOST_RANK) {
         return ww_fail(WW_ERR_INVALID, "tensor " WW_QUOTED " has more than %d dimensions", name,
                        WW_MOST_RANK);

@@ -519,7 +519,8 @@ static void bad_descriptions_are_refused_before_any_step(void **state) {
         {{TEXT("b"), WW_DTYPE_U8, 3, shape, "123"}, "overflows"},
         {{TEXT("b"), WW_DTYPE_U8, 65, shape, "123"}, "more than 64 dimensions"},
         // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange)
-        {{TEXT("b"), WW_DTYPE_U64 + 1, 1, shape, "123"}, "unknown dtype"},
+        {{TEXT("b"), WW_DTYPE_Q2_0 + 1, 1, shape, "123"}, "unknown dtype"},
+        {{TEXT("b"), WW_DTYPE_Q4_0, 1, shape, "123"}, "is Q4_0, which safetensors lacks"},
     };
     plan_steps((step_plan){0});
     ww_save_tensor tensors[2] = {cases[0].tensor};

@@ -61,7 +61,7 @@ def test_names_must_match_unless_told_otherwise(folder):
     ("bad", "words"),
     [
         (torch.zeros(3, 2), r"is torch.float32 \[2, 3\], but its target is torch.float32 \[3, 2\]"),
-        (torch.zeros(2, 3, dtype=torch.float16), "its target is torch.float16"),
+        (torch.zeros(2, 3, dtype=torch.float64), "its target is torch.float64"),
         (np.zeros((2, 3), ">f4"), "its target is >f4"),
         (torch.zeros(2, 3, device="meta"), "meta device"),
         (torch.zeros(2, 3).to_sparse(), "not a plain dense tensor"),
