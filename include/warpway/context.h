@@ -26,7 +26,7 @@ typedef struct ww_context_options {
     ww_switch gds;
     ww_switch strict;
     uint64_t snapshot_size;
-    uint64_t window_size;
+    uint64_t scratch_size;
     /* These four hold for the whole process, from when cuFile starts. */
     uint64_t cufile_io_size;
     uint64_t cufile_cache_size;
@@ -72,7 +72,7 @@ WW_API ww_status ww_context_create(ww_context **context, const ww_context_option
 /* Closes the context's endpoints and registrations. Release everything else of it first. */
 WW_API void ww_context_destroy(ww_context *context);
 
-/* Gives back the staging, window and snapshot memory that is kept for next time. Like any release
+/* Gives back the staging, scratch and snapshot memory that is kept for next time. Like any release
  * of pinned memory, this may wait for kernels that are running. */
 WW_API void ww_context_trim(ww_context *context);
 

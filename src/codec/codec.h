@@ -15,6 +15,12 @@ ww_status ww_unpack_run(ww_context *context, bool on_gpu, ww_pack_task *tasks, s
 
 ww_status ww_recast_run(ww_context *context, bool on_gpu, const ww_recast *recasts, size_t count);
 
+/* WW_ERR_UNAVAILABLE if the kernels have not loaded. */
+ww_status ww_codec_check_gpu(const ww_context *context);
+
+/* Queues the work on WW_GPU_KERNELS and does not wait. The caller has entered the GPU. */
+ww_status ww_recast_start(ww_gpu *gpu, const ww_recast *recasts, size_t count);
+
 /* Part of a rectangle. If it has scales, `row` and `column` are multiples of WW_SCALE_BLOCK. */
 ww_recast ww_recast_part(ww_recast whole, uint64_t row, uint64_t rows, uint64_t column,
                          uint64_t columns);

@@ -19,11 +19,11 @@ typedef struct task_list {
 
 typedef WW_ARRAY(ww_recast) recast_list;
 
-static ww_status enter_kernels(ww_context *context) {
+ww_status ww_codec_check_gpu(const ww_context *context) {
     const char *fault = ww_gpu_about(context->gpu)->kernel_fault;
     return *fault ? ww_fail(WW_ERR_UNAVAILABLE, "cannot pack, unpack or transform on %s: %s",
                             context->device, fault)
-                  : ww_context_enter(context);
+                  : WW_OK;
 }
 
 static void run_step(void *argument, size_t step) {
@@ -58,7 +58,8 @@ static ww_status run_tasks(ww_context *context, bool on_gpu, ww_gpu_kernel kerne
                             run_step, &list);
         return WW_OK;
     }
-    WW_TRY(enter_kernels(context));
+    WW_TRY(ww_codec_check_gpu(context));
+    WW_TRY(ww_context_enter(context));
     ww_slot *slot = NULL;
     ww_status status = ww_staging_take(&slot, &context->crew.staging, 0);
     if (status == WW_OK) {
@@ -81,7 +82,7 @@ ww_status ww_unpack_run(ww_context *context, bool on_gpu, ww_pack_task *tasks, s
 }
 
 /* Into pieces of at most `most` elements, which is a multiple of a scale block's. */
-static ww_status divide(recast_list *pieces, const ww_recast *whole, uint64_t most) {
+static ww_status divide_one(recast_list *pieces, const ww_recast *whole, uint64_t most) {
     if (whole->columns == 0) {
         return WW_OK;
     }
@@ -94,6 +95,14 @@ static ww_status divide(recast_list *pieces, const ww_recast *whole, uint64_t mo
                              ww_recast_part(*whole, row, ww_min(rows, whole->rows - row), column,
                                             ww_min(columns, whole->columns - column))));
         }
+    }
+    return WW_OK;
+}
+
+static ww_status divide(recast_list *pieces, const ww_recast *recasts, size_t count,
+                        uint64_t most) {
+    for (size_t i = 0; i < count; i++) {
+        WW_TRY(divide_one(pieces, &recasts[i], most));
     }
     return WW_OK;
 }
@@ -117,13 +126,21 @@ static ww_status launch_recasts(ww_gpu *gpu, ww_gpu_kernel kernel, const recast_
     return WW_OK;
 }
 
-static ww_status recast_on_gpu(ww_context *context, const recast_list *pieces) {
-    WW_TRY(enter_kernels(context));
-    ww_status status = WW_OK;
+ww_status ww_recast_start(ww_gpu *gpu, const ww_recast *recasts, size_t count) {
+    recast_list pieces = {0};
+    ww_status status = divide(&pieces, recasts, count, ELEMENTS_PER_GPU_RECAST);
     for (ww_gpu_kernel kernel = WW_KERNEL_CAST;
          kernel <= WW_KERNEL_QUANTISE_FLOATS && status == WW_OK; kernel++) {
-        status = launch_recasts(context->gpu, kernel, pieces);
+        status = launch_recasts(gpu, kernel, &pieces);
     }
+    free(pieces.items);
+    return status;
+}
+
+static ww_status recast_on_gpu(ww_context *context, const ww_recast *recasts, size_t count) {
+    WW_TRY(ww_codec_check_gpu(context));
+    WW_TRY(ww_context_enter(context));
+    ww_status status = ww_recast_start(context->gpu, recasts, count);
     /* After a failure too, since earlier launches are under way. */
     ww_status ended = ww_gpu_queue_wait(context->gpu, WW_GPU_KERNELS);
     ww_context_leave(context);
@@ -132,14 +149,12 @@ static ww_status recast_on_gpu(ww_context *context, const recast_list *pieces) {
 
 ww_status ww_recast_run(ww_context *context, bool on_gpu, const ww_recast *recasts, size_t count) {
     WW_TRACE("warpway recast");
-    recast_list pieces = {0};
-    ww_status status = WW_OK;
-    for (size_t i = 0; i < count && status == WW_OK; i++) {
-        status = divide(&pieces, &recasts[i], on_gpu ? ELEMENTS_PER_GPU_RECAST : ELEMENTS_PER_STEP);
+    if (on_gpu && count > 0) {
+        return recast_on_gpu(context, recasts, count);
     }
-    if (status == WW_OK && on_gpu && pieces.count > 0) {
-        status = recast_on_gpu(context, &pieces);
-    } else if (status == WW_OK) {
+    recast_list pieces = {0};
+    ww_status status = divide(&pieces, recasts, count, ELEMENTS_PER_STEP);
+    if (status == WW_OK) {
         ww_workers_for_each(&context->crew.workers, pieces.count, recast_step, pieces.items);
     }
     free(pieces.items);

@@ -65,7 +65,7 @@ ww_status ww_admit(ww_transfer *transfer, ww_segment *segments, size_t *count) {
     transfer->gpu = on_gpu ? transfer->context->gpu : NULL;
     transfer->strict = on_gpu && !order->lenient && transfer->context->settings.strict;
     transfer->effort = transfer->total + (kept * WW_CALL_EFFORT);
-    if (!sorted) {
+    if (!sorted && !order->gate) {
         qsort(segments, kept, sizeof *segments, by_position);
     }
     return transfer->put && kept > 1 ? check_apart(segments, kept) : WW_OK;

@@ -14,8 +14,6 @@
 #define TILE (128 * WW_KIB)
 #define TILES_PER_STEP 16
 
-typedef WW_ARRAY(ww_crc_tile) tile_list;
-
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static uint32_t past_tile[4][256];
 
@@ -39,7 +37,7 @@ uint32_t ww_checksum_join(uint32_t first, uint32_t second, uint64_t second_size)
 }
 
 /* The first tile is the short one, so that joining needs only one factor. */
-static ww_status cut(tile_list *tiles, ww_span span) {
+ww_status ww_checksum_cut(ww_tile_list *tiles, ww_span span) {
     for (uint64_t at = 0; at < span.size;) {
         uint32_t size = (uint32_t)(((span.size - at - 1) % TILE) + 1);
         ww_crc_tile tile = {(uintptr_t)span.start + at, size, at == 0 ? UINT32_MAX : 0};
@@ -49,8 +47,17 @@ static ww_status cut(tile_list *tiles, ww_span span) {
     return WW_OK;
 }
 
+uint32_t ww_checksum_fold(const ww_crc_tile **next, uint64_t size) {
+    pthread_once(&once, fill_table);
+    uint32_t state = 0;
+    for (uint64_t at = 0; at < size && *next; at += TILE) {
+        state = skip_tile(state) ^ (*next)++->state;
+    }
+    return size > 0 ? ~state : 0;
+}
+
 static void sum_on_host(void *argument, size_t step) {
-    tile_list *tiles = argument;
+    ww_tile_list *tiles = argument;
     for (size_t i = step * TILES_PER_STEP; i < ww_min((step + 1) * TILES_PER_STEP, tiles->count);
          i++) {
         ww_crc_tile *tile = &tiles->items[i];
@@ -58,15 +65,23 @@ static void sum_on_host(void *argument, size_t step) {
     }
 }
 
-static ww_status sum_by_kernel(ww_context *context, ww_slot *slot, const tile_list *tiles) {
+void ww_checksum_on_host(ww_context *context, ww_tile_list tiles) {
+    ww_workers_for_each(&context->crew.workers, ww_divide_up(tiles.count, TILES_PER_STEP),
+                        sum_on_host, &tiles);
+}
+
+ww_status ww_checksum_start(ww_gpu *gpu, ww_crc_job job) {
+    return ww_gpu_launch(gpu, WW_KERNEL_CRC32C, ww_gpu_queue_stream(gpu, WW_GPU_KERNELS),
+                         (unsigned)ww_divide_up(job.count, WW_CRC_TILES_PER_BLOCK), &job);
+}
+
+static ww_status sum_by_kernel(ww_context *context, ww_slot *slot, const ww_tile_list *tiles) {
     ww_gpu *gpu = context->gpu;
     uint64_t room = context->settings.chunk_size / sizeof(ww_crc_tile);
     for (size_t first = 0; first < tiles->count; first += room) {
         ww_crc_job job = {(ww_crc_tile *)slot->view, (uint32_t)ww_min(room, tiles->count - first)};
         memcpy(slot->host, tiles->items + first, job.count * sizeof(ww_crc_tile));
-        WW_TRY(ww_gpu_launch(gpu, WW_KERNEL_CRC32C, ww_gpu_queue_stream(gpu, WW_GPU_KERNELS),
-                             (job.count + WW_CRC_TILES_PER_BLOCK - 1) / WW_CRC_TILES_PER_BLOCK,
-                             &job));
+        WW_TRY(ww_checksum_start(gpu, job));
         WW_TRY(ww_gpu_queue_wait(gpu, WW_GPU_KERNELS));
         memcpy(tiles->items + first, slot->host, job.count * sizeof(ww_crc_tile));
     }
@@ -74,7 +89,7 @@ static ww_status sum_by_kernel(ww_context *context, ww_slot *slot, const tile_li
 }
 
 /* For a GPU on which the kernels do not load. */
-static ww_status sum_by_copying(ww_context *context, ww_slot *slot, const tile_list *tiles) {
+static ww_status sum_by_copying(ww_context *context, ww_slot *slot, const ww_tile_list *tiles) {
     for (ww_crc_tile *tile = tiles->items; tile < tiles->items + tiles->count; tile++) {
         for (uint64_t at = 0, step = 0; at < tile->size; at += step) {
             step = ww_min(tile->size - at, context->settings.chunk_size);
@@ -87,7 +102,7 @@ static ww_status sum_by_copying(ww_context *context, ww_slot *slot, const tile_l
     return WW_OK;
 }
 
-static ww_status sum_on_gpu(ww_context *context, const tile_list *tiles, void *stream) {
+static ww_status sum_on_gpu(ww_context *context, const ww_tile_list *tiles, void *stream) {
     WW_TRY(ww_gpu_stream_wait(context->gpu, stream, NULL, NULL));
     ww_slot *slot = NULL;
     WW_TRY(ww_staging_take(&slot, &context->crew.staging, 0));
@@ -98,7 +113,7 @@ static ww_status sum_on_gpu(ww_context *context, const tile_list *tiles, void *s
 }
 
 /* `tiles` is the host's list and the GPU's. Until the end, `crcs` says which each span is on. */
-static ww_status sum_spans(uint32_t *crcs, tile_list tiles[2], ww_context *context,
+static ww_status sum_spans(uint32_t *crcs, ww_tile_list tiles[2], ww_context *context,
                            const ww_span *spans, size_t count, void *stream) {
     ww_gpu_allocation known = {0};
     for (size_t i = 0; i < count; i++) {
@@ -107,23 +122,15 @@ static ww_status sum_spans(uint32_t *crcs, tile_list tiles[2], ww_context *conte
             WW_TRY(ww_memory_locate(&on_gpu, &known, context, spans[i].start, spans[i].size));
         }
         crcs[i] = on_gpu;
-        WW_TRY(cut(&tiles[on_gpu], spans[i]));
+        WW_TRY(ww_checksum_cut(&tiles[on_gpu], spans[i]));
     }
     if (tiles[1].count > 0) {
         WW_TRY(sum_on_gpu(context, &tiles[1], stream));
     }
-    ww_workers_for_each(&context->crew.workers,
-                        (tiles->count + TILES_PER_STEP - 1) / TILES_PER_STEP, sum_on_host, tiles);
-    pthread_once(&once, fill_table);
-    size_t next[2] = {0};
+    ww_checksum_on_host(context, tiles[0]);
+    const ww_crc_tile *next[2] = {tiles[0].items, tiles[1].items};
     for (size_t i = 0; i < count; i++) {
-        const tile_list *list = &tiles[crcs[i]];
-        size_t *index = &next[crcs[i]];
-        uint32_t state = 0;
-        for (uint64_t at = 0; at < spans[i].size && *index < list->count; at += TILE) {
-            state = skip_tile(state) ^ list->items[(*index)++].state;
-        }
-        crcs[i] = spans[i].size > 0 ? ~state : 0;
+        crcs[i] = ww_checksum_fold(&next[crcs[i]], spans[i].size);
     }
     return WW_OK;
 }
@@ -132,7 +139,7 @@ ww_status ww_checksum_spans(uint32_t *crcs, ww_context *context, const ww_span *
                             void *stream) {
     WW_TRACE("warpway checksum");
     WW_TRY(ww_context_enter(context));
-    tile_list tiles[2] = {0};
+    ww_tile_list tiles[2] = {0};
     ww_status status = sum_spans(crcs, tiles, context, spans, count, stream);
     free(tiles[0].items);
     free(tiles[1].items);

@@ -12,10 +12,31 @@
 /* Long enough that draining a pipeline to give way costs little. */
 #define TURN_SECONDS 0.02
 
+static bool goes_on(ww_turn *turn) {
+    ww_transfer *transfer = turn->transfer;
+    const ww_order *order = transfer->order;
+    turn->held_up = false;
+    if (transfer->stopped || turn->queue->refused || (order->canceled && *order->canceled)) {
+        return false;
+    }
+    if (order->gate && order->gate->advance(order->gate) != WW_OK) {
+        ww_transfer_stop(transfer);
+        return false;
+    }
+    return true;
+}
+
+static bool may_take(ww_turn *turn, size_t index) {
+    const ww_queue *queue = turn->queue;
+    ww_gate *gate = turn->transfer->order->gate;
+    turn->held_up = index < queue->parcels.count && gate &&
+                    !gate->is_open(gate, queue->parcels.items[index].chunks->segments);
+    return index < queue->parcels.count && !turn->held_up;
+}
+
 ww_parcel *ww_turn_next(ww_turn *turn) {
     ww_queue *queue = turn->queue;
-    const atomic_bool *canceled = turn->transfer->order->canceled;
-    if (turn->gave_way || turn->transfer->stopped || queue->refused || (canceled && *canceled)) {
+    if (turn->gave_way || !goes_on(turn)) {
         return NULL;
     }
     if (turn->may_give_way && ww_workers_wanted(&turn->transfer->crew->workers) &&
@@ -23,12 +44,26 @@ ww_parcel *ww_turn_next(ww_turn *turn) {
         turn->gave_way = true;
         return NULL;
     }
-    size_t index = queue->next++;
-    if (index >= queue->parcels.count) {
-        return NULL;
+    for (size_t index = queue->next; may_take(turn, index);) {
+        if (atomic_compare_exchange_weak(&queue->next, &index, index + 1)) {
+            turn->current = queue->parcels.items[index].chunks;
+            return &queue->parcels.items[index];
+        }
     }
-    turn->current = queue->parcels.items[index].chunks;
-    return &queue->parcels.items[index];
+    return NULL;
+}
+
+bool ww_turn_await_gate(ww_turn *turn) {
+    for (ww_wait wait = {0};
+         goes_on(turn) && !may_take(turn, turn->queue->next) && turn->held_up;) {
+        /* What it waits for may need this very thread. */
+        bool needed = ww_workers_have_several_jobs(&turn->transfer->crew->workers);
+        ww_pause(ww_waited(&wait) + (needed ? WW_NAP_SECONDS / 8 : 0));
+        if (needed || wait.seconds > WW_NAP_SECONDS) {
+            return false;
+        }
+    }
+    return true;
 }
 
 void ww_transfer_note(ww_transfer *transfer, ww_path path, bool used, const char *reason) {

@@ -37,7 +37,7 @@ typedef struct ww_settings {
     bool gds;
     bool strict;
     uint64_t snapshot_size;
-    uint64_t window_size;
+    uint64_t scratch_size;
     uint64_t cufile_io_size; /* 0 leaves this and the three below to cufile.json */
     uint64_t cufile_cache_size;
     uint64_t cufile_pinned_size;

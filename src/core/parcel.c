@@ -36,6 +36,14 @@ static int by_offset(const void *left, const void *right) {
     return a->offset == b->offset ? (a > b) - (a < b) : ww_compare(a->offset, b->offset);
 }
 
+static int as_given(const void *left, const void *right) {
+    const ww_chunk *a = left;
+    const ww_chunk *b = right;
+    return a->segments == b->segments  ? ww_compare(a->offset, b->offset)
+           : a->segments > b->segments ? 1
+                                       : -1;
+}
+
 ww_status ww_queue_pack(ww_queue *queue) {
     const ww_transfer *transfer = queue->transfer;
     uint64_t window = ww_path_slot_window(transfer);
@@ -43,12 +51,17 @@ ww_status ww_queue_pack(ww_queue *queue) {
     packing last = {0};
     bool interleave = false;
     queue->parcels.count = 0;
+    /* A replan has added chunks at the end, and a gate opens in order. */
+    if (transfer->order->gate && transfer->refused) {
+        qsort(queue->chunks.items, queue->chunks.count, sizeof(ww_chunk), as_given);
+    }
     for (size_t i = 0; i < queue->chunks.count; i++) {
         ww_chunk *chunk = &queue->chunks.items[i];
         ww_parcel *parcel = i > 0 ? &queue->parcels.items[queue->parcels.count - 1] : NULL;
         if (parcel && place_after(last.used, chunk, block) + chunk->size <= window &&
             last.effort + chunk->size <= window && last.pieces + chunk->count <= WW_SLOT_ENTRIES &&
-            can_share(parcel->chunks, chunk)) {
+            can_share(parcel->chunks, chunk) &&
+            !ww_gate_parts(transfer, parcel->chunks->segments, chunk->segments)) {
             parcel->count++;
         } else {
             WW_TRY(WW_APPEND(queue->parcels, ((ww_parcel){chunk, 1})));

@@ -194,6 +194,10 @@ static ww_status plan_file(ww_transfer *transfer, const ww_segment *segments, si
     if (transfer->put && (!transfer->order->dry || transfer->order->ahead)) {
         file->pin_outdated = file->pin_ready;
     }
+    uint64_t last_end = 0;
+    for (size_t i = 0; i < count; i++) {
+        last_end = ww_max(last_end, end_of(&segments[i]));
+    }
     const ww_settings *settings = &transfer->context->settings;
     /* Many small reads from a drive repay a deep queue, however few bytes they add up to. */
     uint64_t weight =
@@ -201,7 +205,7 @@ static ww_status plan_file(ww_transfer *transfer, const ww_segment *segments, si
     planner plan = {.transfer = transfer,
                     .file = file,
                     .file_size = (uint64_t)state.st_size,
-                    .last_end = ww_min(end, end_of(&segments[count - 1])),
+                    .last_end = ww_min(end, last_end),
                     .facts = {.total = ww_max(transfer->total, weight),
                               .put = transfer->put,
                               .on_gpu = transfer->gpu != NULL,
@@ -219,7 +223,8 @@ static ww_status plan_file(ww_transfer *transfer, const ww_segment *segments, si
     for (const ww_segment *first = segments; first < segments + count; first = plan.run_end) {
         const ww_segment *last = first;
         while (last + 1 < segments + count && last[1].offset >= end_of(last) &&
-               last[1].offset - end_of(last) <= largest_gap) {
+               last[1].offset - end_of(last) <= largest_gap &&
+               !ww_gate_parts(transfer, last, last + 1)) {
             last++;
         }
         plan.next = first;

@@ -8,10 +8,17 @@
 #include <pthread.h>
 #include <warpway/context.h>
 
+typedef enum ww_scratch_kind {
+    WW_SCRATCH_HOST,
+    WW_SCRATCH_GPU,
+    WW_SCRATCH_PINNED
+} ww_scratch_kind;
+
 typedef struct ww_scratch {
     char *memory; /* aligned to 256 bytes */
+    char *view;   /* where kernels see pinned memory */
     uint64_t size;
-    bool on_gpu;
+    ww_scratch_kind kind;
     bool written_off;
     struct ww_scratch *next;
 } ww_scratch;
@@ -22,7 +29,8 @@ typedef struct ww_scratch_pool {
     _Atomic(uint64_t) bytes[2]; /* on the host, and on the GPU */
 } ww_scratch_pool;
 
-ww_status ww_scratch_take(ww_scratch **scratch, ww_context *context, bool on_gpu, uint64_t size);
+ww_status ww_scratch_take(ww_scratch **scratch, ww_context *context, ww_scratch_kind kind,
+                          uint64_t size);
 
 /* After a timeout cuFile may yet write GPU memory, so that is not used again. It may be NULL. */
 void ww_scratch_return(ww_context *context, ww_scratch *scratch, ww_status outcome);

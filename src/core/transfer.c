@@ -18,8 +18,7 @@ static uint64_t bytes_done(const ww_transfer *transfer) {
     return done;
 }
 
-/* Stops the transfer with this thread's last failure, unless it has stopped already. */
-static void stop(ww_transfer *transfer) {
+void ww_transfer_stop(ww_transfer *transfer) {
     pthread_mutex_lock(&transfer->lock);
     if (!transfer->stopped) {
         transfer->error = *ww_error_last();
@@ -51,14 +50,23 @@ static ww_gpu *gpu_to_enter(const ww_context *context, const ww_order *order) {
     return order->courier ? NULL : context->gpu;
 }
 
+static bool is_any_refused(const ww_transfer *transfer) {
+    bool refused = false;
+    for (ww_path path = 0; path < WW_PATH_COUNT; path++) {
+        refused |= transfer->queues[path].refused && !(transfer->refused & (1U << path));
+    }
+    return refused;
+}
+
 static bool take_turn(ww_queue *queue, bool may_give_way) {
     WW_TRACE(ww_path_name(queue->path));
     ww_transfer *transfer = queue->transfer;
-    ww_turn turn = {transfer, queue, queue->chunks.items, ww_now(), may_give_way, false};
+    ww_turn turn = {transfer, queue, queue->chunks.items, ww_now(), may_give_way, false, false};
     ww_gpu *gpu = gpu_to_enter(transfer->context, transfer->order);
     ww_status status = ww_gpu_enter(gpu);
     if (status == WW_OK) {
-        status = ww_paths[queue->path]->run(&turn);
+        bool may_start = !transfer->order->gate || ww_turn_await_gate(&turn);
+        status = may_start ? ww_paths[queue->path]->run(&turn) : WW_OK;
         ww_gpu_leave(gpu);
     }
     if (status == WW_ERR_UNAVAILABLE && transfer->via == WW_VIA_AUTO && !transfer->strict) {
@@ -68,9 +76,10 @@ static bool take_turn(ww_queue *queue, bool may_give_way) {
         if (status == WW_ERR_UNAVAILABLE) {
             ww_path_fail_refused(transfer, queue->path, ww_chunk_file(turn.current));
         }
-        stop(transfer);
+        ww_transfer_stop(transfer);
     }
-    return status == WW_OK && turn.gave_way;
+    /* What a path has refused is read only after a replan, and the gate may be waiting for it. */
+    return status == WW_OK && (turn.gave_way || (turn.held_up && !is_any_refused(transfer)));
 }
 
 static bool run_job(ww_job *job) {
@@ -98,9 +107,9 @@ static void supervise(ww_transfer *transfer, ww_job *job) {
             ww_error_set(WW_ERR_TIMEOUT, 0,
                          "no data arrived for %g s (WARPWAY_TIMEOUT_MS); is the storage hung?",
                          timeout);
-            stop(transfer);
+            ww_transfer_stop(transfer);
         } else if (!transfer->stopped && tell_progress(transfer) != WW_OK) {
-            stop(transfer);
+            ww_transfer_stop(transfer);
         }
     }
 }
@@ -114,7 +123,7 @@ static void run_queues(ww_transfer *transfer) {
             continue;
         }
         if (ww_queue_pack(queue) != WW_OK) {
-            stop(transfer);
+            ww_transfer_stop(transfer);
             break;
         }
         uint64_t useful = ww_min(ww_paths[path]->workers(transfer), queue->parcels.count);
@@ -122,12 +131,13 @@ static void run_queues(ww_transfer *transfer) {
                               .series = transfer->order->series,
                               .limit = (unsigned)ww_min(useful, context->settings.threads)};
         /* Waking a worker takes longer than a small transfer does. */
-        if (transfer->total <= 512 * WW_KIB && queue->parcels.count <= 3) {
+        if (transfer->total <= 512 * WW_KIB && queue->parcels.count <= 3 &&
+            !transfer->order->gate) {
             take_turn(queue, false);
         } else if (ww_workers_submit(&transfer->crew->workers, &queue->job) == WW_OK) {
             submitted[path] = true;
         } else {
-            stop(transfer);
+            ww_transfer_stop(transfer);
         }
     }
     if (transfer->order->submitted) {
@@ -139,19 +149,27 @@ static void run_queues(ww_transfer *transfer) {
         }
     }
     if (ww_lanes_close_parked(transfer) != WW_OK) {
-        stop(transfer);
+        ww_transfer_stop(transfer);
     }
 }
 
-/* Empties the queues, then plans again what a path that gave up has left undone. */
+static void drop_done_chunks(ww_queue *queue) {
+    size_t kept = 0;
+    for (size_t i = 0; i < queue->chunks.count; i++) {
+        if (!queue->chunks.items[i].done) {
+            queue->chunks.items[kept++] = queue->chunks.items[i];
+        }
+    }
+    queue->chunks.count = kept;
+}
+
+/* Plans again what a path that gave up has left undone. */
 static ww_status replan(bool *more, ww_transfer *transfer) {
     unsigned refused_before = transfer->refused;
     for (ww_path path = 0; path < WW_PATH_COUNT; path++) {
         ww_queue *queue = &transfer->queues[path];
         transfer->refused |= (unsigned)queue->refused << path;
-        if (!queue->refused) {
-            queue->chunks.count = 0;
-        }
+        drop_done_chunks(queue);
         queue->next = 0;
     }
     *more = transfer->refused != refused_before;
@@ -159,10 +177,8 @@ static ww_status replan(bool *more, ww_transfer *transfer) {
         ww_queue *queue = &transfer->queues[path];
         for (size_t i = 0; queue->refused && i < queue->chunks.count; i++) {
             const ww_chunk *chunk = &queue->chunks.items[i];
-            if (!chunk->done) {
-                WW_TRY(ww_plan(transfer, chunk->segments, chunk->count, chunk->offset,
-                               chunk->offset + chunk->size));
-            }
+            WW_TRY(ww_plan(transfer, chunk->segments, chunk->count, chunk->offset,
+                           chunk->offset + chunk->size));
         }
         if (queue->refused) {
             queue->chunks.count = 0;

@@ -9,6 +9,17 @@
 #include "core/context.h"
 #include "core/courier.h"
 
+/* For a get whose memory is used more than once. Its segments are read in the order given, and each
+ * stretch of them with one `moved` counter is let in as a whole. Workers call these side by side.
+ */
+typedef struct ww_gate {
+    /* Between parcels: does what the bytes that have arrived make possible. */
+    ww_status (*advance)(struct ww_gate *gate);
+    /* Once true for a segment, it stays so. It must become true when all earlier ones have arrived.
+     */
+    bool (*is_open)(struct ww_gate *gate, const ww_segment *segment);
+} ww_gate;
+
 typedef struct ww_order {
     ww_operation operation;
     ww_segment *segments; /* which may be reordered */
@@ -24,6 +35,7 @@ typedef struct ww_order {
     /* Makes the GPU's copies. No CUDA call may then be made. */
     ww_courier *courier;
     const atomic_bool *canceled;
+    ww_gate *gate;
     const void *series; /* as for a job */
     /* Called, perhaps more than once, when the workers have been given the transfer. */
     void (*submitted)(void *argument);
@@ -99,6 +111,7 @@ typedef struct ww_turn {
     double started;
     bool may_give_way;
     bool gave_way;
+    bool held_up; /* by the gate, when it last asked for a parcel */
 } ww_turn;
 
 /* Returns when no segment's memory is in use any more. */
@@ -118,8 +131,21 @@ ww_status ww_plan(ww_transfer *transfer, const ww_segment *segments, size_t coun
 /* Packs the queue's chunks into parcels. */
 ww_status ww_queue_pack(ww_queue *queue);
 
-/* NULL when the queue is empty, the transfer has stopped, or the turn is over. */
+/* NULL when the queue is empty, the transfer has stopped, the turn is over, or the gate is shut.
+ * What shuts it may be a parcel of this very turn, so it must then be finished. */
 ww_parcel *ww_turn_next(ww_turn *turn);
+
+/* For a turn that holds no parcel. False if the gate is still shut when it should give way. */
+bool ww_turn_await_gate(ww_turn *turn);
+
+/* Stops the transfer with this thread's last failure, unless it has stopped already. */
+void ww_transfer_stop(ww_transfer *transfer);
+
+/* Whether a gate lets these two in at different times, so that they cannot travel together. */
+static inline bool ww_gate_parts(const ww_transfer *transfer, const ww_segment *a,
+                                 const ww_segment *b) {
+    return transfer->order->gate && a->moved != b->moved;
+}
 
 void ww_transfer_note(ww_transfer *transfer, ww_path path, bool used, const char *reason);
 

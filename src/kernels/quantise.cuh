@@ -33,10 +33,34 @@ static __device__ float settle_scale(float largest, float *result) {
     return scale;
 }
 
-/* The product turns an infinity into a NaN, and keeps the sign of a zero. */
-static __device__ uint16_t quantise_two(float first, float second, float scale) {
-    float2 scaled = {fmaf(first, 0, first / scale), fmaf(second, 0, second / scale)};
-    return __nv_cvt_float2_to_fp8x2(scaled, __NV_SATFINITE, __NV_E4M3);
+static __device__ uint16_t to_fp8(float first, float second) {
+    return __nv_cvt_float2_to_fp8x2({first, second}, __NV_SATFINITE, __NV_E4M3);
+}
+
+/* The steps of a division that remain once the reciprocal is known. They round as it does unless
+ * the remainder underflows, keep the sign of a zero, and turn an infinity into a NaN. */
+static __device__ float divide(float value, float scale, float reciprocal) {
+    float estimate = value * reciprocal;
+    return fmaf(-fmaf(estimate, scale, -value), reciprocal, estimate);
+}
+
+template <typename From> static __device__ float element_at(const ww_recast &tile, uint32_t at) {
+    uint32_t column = at % scale_block;
+    return column < tile.columns
+               ? float(
+                     ((const From *)(tile.source + (at / scale_block * tile.source_pitch)))[column])
+               : 0;
+}
+
+template <typename From> static __device__ void store_elements(const ww_recast &tile, float scale) {
+    uint32_t column = threadIdx.x % scale_block;
+#pragma unroll 1
+    for (uint32_t at = threadIdx.x; at < tile.rows * scale_block && column < tile.columns;
+         at += WW_RECAST_THREADS) {
+        float value = element_at<From>(tile, at);
+        ((uint8_t *)(tile.destination + (at / scale_block * tile.destination_pitch)))[column] =
+            (uint8_t)to_fp8(fmaf(value, 0, value / scale), 0);
+    }
 }
 
 template <typename From> static __device__ void quantise_by_lumps(const ww_recast &tile) {
@@ -62,13 +86,19 @@ template <typename From> static __device__ void quantise_by_lumps(const ww_recas
         largest = largest_finite(largest, float(loaded[i / per_lump].elements[i % per_lump]));
     }
     float scale = settle_scale(largest, (float *)tile.scales);
+    if (scale < 0x1p-60F) {
+        store_elements<From>(tile, scale);
+        return;
+    }
+    float reciprocal = 1 / scale;
 #pragma unroll
     for (uint32_t i = 0; i < count; i++, destination += row_step * tile.destination_pitch) {
         lump<uint16_t, per_lump / 2> result;
 #pragma unroll
         for (uint32_t j = 0; j < per_lump; j += 2) {
             result.elements[j / 2] =
-                quantise_two(float(loaded[i].elements[j]), float(loaded[i].elements[j + 1]), scale);
+                to_fp8(divide(float(loaded[i].elements[j]), scale, reciprocal),
+                       divide(float(loaded[i].elements[j + 1]), scale, reciprocal));
         }
         if (row + (i * row_step) < rows) {
             store_lump((void *)destination, result);
@@ -77,22 +107,11 @@ template <typename From> static __device__ void quantise_by_lumps(const ww_recas
 }
 
 template <typename From> static __device__ void quantise_by_elements(const ww_recast &tile) {
-    constexpr uint32_t row_step = WW_RECAST_THREADS / scale_block;
-    uint32_t column = threadIdx.x % scale_block;
-    uint32_t rows = column < tile.columns ? (uint32_t)tile.rows : 0;
-    auto element = [&](uint32_t row) {
-        return float(((const From *)(tile.source + (row * tile.source_pitch)))[column]);
-    };
     float largest = 0;
-    for (uint32_t row = threadIdx.x / scale_block; row < rows; row += row_step) {
-        largest = largest_finite(largest, element(row));
+    for (uint32_t at = threadIdx.x; at < tile.rows * scale_block; at += WW_RECAST_THREADS) {
+        largest = largest_finite(largest, element_at<From>(tile, at));
     }
-    float scale = settle_scale(largest, (float *)tile.scales);
-#pragma unroll 1
-    for (uint32_t row = threadIdx.x / scale_block; row < rows; row += row_step) {
-        ((uint8_t *)(tile.destination + (row * tile.destination_pitch)))[column] =
-            (uint8_t)quantise_two(element(row), 0, scale);
-    }
+    store_elements<From>(tile, settle_scale(largest, (float *)tile.scales));
 }
 
 template <typename From> static __device__ void quantise_block(ww_recast tile, uint32_t block) {

@@ -1,5 +1,5 @@
-/* Loads a model's tensors. What can go straight to its destination is one transfer over all of the
- * shards, and the rest goes through windows. */
+/* Loads a model's tensors, as one transfer over all of its shards. What cannot go straight to its
+ * destination goes through windows. */
 #include "model/model.h"
 
 #include "base/trace.h"
@@ -20,7 +20,6 @@ typedef struct load {
     ww_passage passage;
     ww_load_options options;
     ww_io_options io;
-    ww_progress progress;
     ww_gpu_allocation known;
     bool located; /* whether passage.on_gpu is settled */
     bool *used;   /* for each file */
@@ -93,7 +92,6 @@ static ww_status admit(load *self, check target, size_t first) {
         WW_TRY(locate_sheet(self, tensor, &sheet->recast));
         bytes += sheet->recast.rows * ww_sheet_row_bytes(sheet);
     }
-    self->progress.total += bytes;
     const ww_recast *only = bytes > 0 ? &self->sheets.items[first].recast : NULL;
     ww_span unchanged = {0};
     if (only && only->to == WW_ELEMENT_BYTE && only->rows == 1) {
@@ -173,25 +171,10 @@ static ww_status move_bytes(load *self) {
     if (status != WW_OK) {
         return explain_change(status, self->straight.items, self->straight.count);
     }
-    if (passage->on_gpu) {
-        self->progress.idle = true;
-        WW_TRY(ww_gpu_stream_wait(passage->context->gpu, self->io.stream, ww_progress_tell_rarely,
-                                  &self->progress));
-        self->progress.idle = false;
-    }
-    uint64_t straight_bytes = 0;
-    for (size_t i = 0; i < self->straight.count; i++) {
-        straight_bytes += self->straight.items[i].size;
-    }
-    WW_TRY(ww_order_run(passage->context, &(ww_order){.segments = self->straight.items,
-                                                      .count = self->straight.count,
-                                                      .options = &self->io,
-                                                      .admitted = true,
-                                                      .on_gpu = passage->on_gpu}));
-    self->progress.before = straight_bytes;
-    if (self->sheets.count > 0) {
-        status = ww_windows_load(passage, &self->sheets, &self->io, &self->progress);
-    }
+    status = self->sheets.count > 0
+                 ? ww_windows_load(passage, &self->sheets, &self->straight, &self->io)
+                 : ww_transfer_run(passage->context, self->straight.items, self->straight.count,
+                                   &self->io);
     /* A file that is being rewritten is not damaged. */
     if (status == WW_OK || status == WW_ERR_CHECKSUM) {
         WW_TRY(check_files(passage->model, self->used));
@@ -215,7 +198,7 @@ typedef ww_status add_fn(load *self, const void *targets, size_t number);
 
 static ww_status run(load *self, uint32_t *crcs, add_fn *add, const void *targets, size_t count) {
     WW_TRY(ww_options_copy(&self->io, sizeof self->io, self->options.io));
-    ww_progress_attach(&self->progress, &self->io);
+    self->io.size = sizeof self->io;
     for (size_t i = 0; i < count; i++) {
         WW_TRY(add(self, targets, i));
     }

@@ -2,8 +2,7 @@
 #ifndef WW_MODEL_PROGRESS_H
 #define WW_MODEL_PROGRESS_H
 
-#include "base/clock.h"
-#include "base/error.h"
+#include "base/numbers.h"
 
 #include <warpway/io.h>
 
@@ -13,30 +12,14 @@ typedef struct ww_progress {
     uint64_t before; /* bytes that the earlier steps have moved */
     uint64_t total;
     bool idle; /* this step's own bytes do not count */
-    double last_told;
 } ww_progress;
 
 static inline bool ww_progress_relay(void *user, uint64_t done, uint64_t total) {
     (void)total;
     const ww_progress *whole = user;
-    return whole->callback(whole->user, whole->before + (whole->idle ? 0 : done), whole->total);
-}
-
-/* Tells of `done` bytes of this step, outside any get or put. */
-static inline ww_status ww_progress_tell(ww_progress *whole, uint64_t done) {
-    return !whole->callback || whole->callback(whole->user, whole->before + done, whole->total)
-               ? WW_OK
-               : ww_fail(WW_ERR_CANCELED, "canceled by the progress callback");
-}
-
-/* For a wait to call between its polls. */
-static inline ww_status ww_progress_tell_rarely(void *user) {
-    ww_progress *whole = user;
-    if (ww_now() - whole->last_told < WW_NAP_SECONDS) {
-        return WW_OK;
-    }
-    whole->last_told = ww_now();
-    return ww_progress_tell(whole, 0);
+    /* Tiny packed tensors are stored in more bytes than they have. */
+    done = ww_min(whole->before + (whole->idle ? 0 : done), whole->total);
+    return whole->callback(whole->user, done, whole->total);
 }
 
 /* Sends the progress of `options` through `whole`. */

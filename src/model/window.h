@@ -1,22 +1,25 @@
-/* A window is as many parts of sheets as fit one scratch buffer. Its bytes are read into that as
- * they are stored, unpacked if need be, and recast into their destinations. */
+/* Loading sheets that cannot go straight to their destinations.
+ *
+ * They are cut into parts, and a few megabytes of parts make a window. One transfer reads all the
+ * windows, as they are stored, into a ring. Between parcels its workers have each window that has
+ * arrived unpacked and recast, which frees its room for a later one. */
 #ifndef WW_MODEL_WINDOW_H
 #define WW_MODEL_WINDOW_H
 
-#include "core/context.h"
-#include "model/progress.h"
+#include "core/checksum.h"
+#include "core/transfer.h"
 #include "model/sheet.h"
 
 /* A part's bytes may start up to this far into its room, to be aligned as they are in the file. */
 #define WW_PART_ALIGNMENT 256
 
-/* How the plain bytes of a part lie in scratch. */
+/* How the plain bytes of a part lie in the ring. */
 typedef struct ww_footprint {
     uint64_t lead;  /* before the first row */
     uint64_t pitch; /* less than the tensor's where the gaps between rows are not read */
     uint64_t size;
     bool in_place; /* it is unpacked straight into its destination instead */
-    uint64_t room; /* with the stored bytes */
+    uint64_t room; /* at most, with the stored bytes */
 } ww_footprint;
 
 ww_footprint ww_footprint_of(const ww_model *model, const ww_sheet *part);
@@ -25,44 +28,73 @@ static inline uint64_t ww_sheet_row_bytes(const ww_sheet *sheet) {
     return sheet->recast.columns * WW_ELEMENT_BYTES(sheet->recast.from);
 }
 
-typedef struct ww_window {
-    size_t first; /* part */
+/* Some of an array. */
+typedef struct ww_stretch {
+    size_t first;
     size_t count;
+} ww_stretch;
+
+typedef struct ww_window {
+    _Atomic(uint64_t) arrived; /* first, so that a segment's counter leads to its window */
+    uint64_t stored;
     uint64_t room;
-    uint64_t bytes; /* of tensors, before they are recast */
+    uint64_t begin; /* in the ring, counting on over its laps */
+    uint64_t end;
+    ww_stretch parts;
+    ww_stretch tasks;
+    ww_stretch recasts;
+    ww_stretch summands;
+    ww_stretch tiles;
+    atomic_bool claimed;
+    atomic_bool done;
 } ww_window;
 
-typedef struct ww_window_plan {
-    ww_sheet_list parts;
-    WW_ARRAY(ww_window) windows;
-    uint64_t most_room;
-} ww_window_plan;
-
-/* A window exceeds `room` only if one row of scale blocks does. Start the plan zeroed, and free
- * its arrays after a failure too. */
-ww_status ww_windows_plan(ww_window_plan *plan, const ww_model *model, const ww_sheet_list *sheets,
-                          uint64_t room);
-
-/* The CRC-32C of a target's tensor as it passed through the windows. */
+/* The CRC-32C of a target's tensor as it passed through the ring. */
 typedef struct ww_passing_sum {
     bool wanted;
     _Atomic(uint32_t) crc;
 } ww_passing_sum;
 
-/* What all the windows of a load share. */
+/* Bytes of such a tensor, which have some of a window's tiles. */
+typedef struct ww_summand {
+    ww_passing_sum *sum;
+    uint64_t size;
+    uint64_t bytes_after;
+} ww_summand;
+
+/* Start it zeroed, but for the first four. */
 typedef struct ww_passage {
     ww_context *context;
     const ww_model *model;
     bool on_gpu;
     ww_passing_sum *sums; /* for each target */
-    atomic_bool stopped;
+
+    ww_sheet_list parts;
+    WW_ARRAY(ww_window) windows;
+    uint64_t most_room; /* of one window */
+    uint64_t total_room;
+
+    ww_segment_list segments;
+    WW_ARRAY(size_t) task_ends; /* for each part */
+    WW_ARRAY(ww_pack_task) tasks;
+    WW_ARRAY(ww_recast) recasts;
+    WW_ARRAY(ww_summand) summands;
+    ww_tile_list tiles;
 } ww_passage;
 
-ww_status ww_window_load(ww_passage *passage, const ww_sheet *parts, size_t count, char *scratch,
-                         const ww_io_options *io);
+/* Makes the parts and windows. A window exceeds `room` only for one row, or one row of scale
+ * blocks, which is kept whole up to `row_room`. */
+ww_status ww_windows_plan(ww_passage *passage, const ww_sheet_list *sheets, uint64_t room,
+                          uint64_t row_room);
 
-/* Loads the sheets, a few windows at a time. `io` has `progress` attached. */
-ww_status ww_windows_load(ww_passage *passage, const ww_sheet_list *sheets, const ww_io_options *io,
-                          ww_progress *progress);
+/* Gives the windows their places in the ring and lists their work, for which it reads indexes. */
+ww_status ww_windows_lay_out(ww_passage *passage, char *ring, uint64_t ring_size);
+
+/* WW_ERR_CHECKSUM, for a chunk of the tensor. */
+ww_status ww_fail_chunk(const ww_model *model, size_t tensor, const char *cause);
+
+/* Loads the sheets, and in the same transfer the `straight` segments. The context is entered. */
+ww_status ww_windows_load(ww_passage *passage, const ww_sheet_list *sheets,
+                          const ww_segment_list *straight, const ww_io_options *io);
 
 #endif

@@ -2,7 +2,6 @@
 #include "model/window.h"
 
 #include "codec/codec.h"
-#include "core/transfer.h"
 #include "model/model.h"
 
 ww_footprint ww_footprint_of(const ww_model *model, const ww_sheet *part) {
@@ -33,6 +32,7 @@ ww_footprint ww_footprint_of(const ww_model *model, const ww_sheet *part) {
 typedef struct cutter {
     const ww_model *model;
     const ww_sheet *sheet;
+    uint64_t row_room;
     uint64_t row; /* at which the next part starts */
     uint64_t column;
 } cutter;
@@ -82,6 +82,9 @@ static uint64_t most_steps(const cutter *self, bool along, uint64_t room) {
 static bool cut(ww_sheet *part, cutter *self, uint64_t room, bool window_is_empty) {
     const ww_recast *whole = &self->sheet->recast;
     uint64_t steps = self->column == 0 ? most_steps(self, false, room) : 0;
+    if (steps == 0 && window_is_empty && self->column == 0 && whole->rows > 1) {
+        steps = fits(self, false, 1, self->row_room);
+    }
     bool along = steps == 0;
     if (along && (window_is_empty || whole->rows == 1)) {
         steps = ww_max(most_steps(self, true, room), window_is_empty);
@@ -95,23 +98,25 @@ static bool cut(ww_sheet *part, cutter *self, uint64_t room, bool window_is_empt
     return true;
 }
 
-ww_status ww_windows_plan(ww_window_plan *plan, const ww_model *model, const ww_sheet_list *sheets,
-                          uint64_t room) {
-    WW_TRY(WW_APPEND(plan->windows, (ww_window){0}));
+ww_status ww_windows_plan(ww_passage *passage, const ww_sheet_list *sheets, uint64_t room,
+                          uint64_t row_room) {
+    WW_TRY(WW_APPEND(passage->windows, (ww_window){0}));
     for (size_t i = 0; i < sheets->count; i++) {
-        cutter self = {.model = model, .sheet = &sheets->items[i]};
+        cutter self = {.model = passage->model, .sheet = &sheets->items[i], .row_room = row_room};
         while (self.row < self.sheet->recast.rows) {
-            ww_window *window = &plan->windows.items[plan->windows.count - 1];
+            ww_window *window = &passage->windows.items[passage->windows.count - 1];
             ww_sheet part;
-            if (!cut(&part, &self, room - ww_min(room, window->room), window->count == 0)) {
-                WW_TRY(WW_APPEND(plan->windows, (ww_window){.first = plan->parts.count}));
+            if (!cut(&part, &self, room - ww_min(room, window->room), window->parts.count == 0)) {
+                WW_TRY(
+                    WW_APPEND(passage->windows, (ww_window){.parts.first = passage->parts.count}));
                 continue;
             }
-            WW_TRY(WW_APPEND(plan->parts, part));
-            window->count++;
-            window->room += ww_footprint_of(model, &part).room;
-            window->bytes += part.recast.rows * ww_sheet_row_bytes(&part);
-            plan->most_room = ww_max(plan->most_room, window->room);
+            WW_TRY(WW_APPEND(passage->parts, part));
+            uint64_t taken = ww_footprint_of(passage->model, &part).room;
+            window->parts.count++;
+            window->room += taken;
+            passage->total_room += taken;
+            passage->most_room = ww_max(passage->most_room, window->room);
         }
     }
     return WW_OK;

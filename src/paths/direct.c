@@ -103,6 +103,9 @@ static ww_status start_load(driver *self) {
     ww_parcel *parcel = lane->slot ? ww_turn_next(self->turn) : NULL;
     self->loads[index] = (load){.parcel = parcel};
     self->newest = index;
+    for (unsigned idle = 0; self->turn->held_up && idle < self->depth; idle++) {
+        WW_TRY(self->loads[idle].parcel ? WW_OK : ww_lane_settle(transfer, &self->lanes[idle]));
+    }
     if (parcel && transfer->put) {
         WW_TRY(ww_lane_copy(transfer, lane, parcel, ww_slot_place(lane->slot)));
         WW_TRY(ww_lane_wait(transfer, lane));

@@ -195,7 +195,7 @@ static ww_status park(ww_turn *turn, ww_lane *lane) {
     ww_transfer *transfer = turn->transfer;
     WW_TRY(ww_lane_send_held(transfer, lane));
     bool wanted =
-        lane->parcel && turn->may_give_way && !turn->gave_way &&
+        lane->parcel && turn->may_give_way && !turn->gave_way && !transfer->order->gate &&
         (transfer->order->series || ww_workers_have_several_jobs(&transfer->crew->workers)) &&
         ww_staging_is_ample(&transfer->crew->staging);
     ww_parked_lane *parked = wanted ? malloc(sizeof *parked) : NULL;

@@ -377,6 +377,15 @@ ww_status ww_gpu_mark_wait(ww_gpu *gpu, ww_gpu_event *mark, ww_status (*keep_wai
     return ww_cuda_check(result, "finish work on the GPU");
 }
 
+ww_status ww_gpu_event_poll(bool *done, ww_wait *wait, ww_gpu *gpu, ww_gpu_event *event) {
+    CUresult result = ww_cuda.cuEventQuery((CUevent)event);
+    *done = result == CUDA_SUCCESS;
+    if (result == CUDA_ERROR_NOT_READY) {
+        return ww_waited(wait) > gpu->timeout ? ww_gpu_give_up(gpu, 0) : WW_OK;
+    }
+    return *done ? WW_OK : ww_gpu_give_up(gpu, (int)result);
+}
+
 ww_status ww_gpu_event_wait(ww_gpu *gpu, ww_gpu_event *event) {
     if (gpu->stuck) {
         return ww_gpu_fail_stuck(gpu);

@@ -3,6 +3,7 @@
 #ifndef WW_PLATFORM_GPU_H
 #define WW_PLATFORM_GPU_H
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "kernels/kernels.h"
 
@@ -110,6 +111,8 @@ bool ww_gpu_stream_is_per_thread(const void *stream);
 ww_status ww_gpu_event_create(ww_gpu_event **event);
 void ww_gpu_event_destroy(ww_gpu_event *event);
 ww_status ww_gpu_event_record(ww_gpu *gpu, ww_gpu_event *event, ww_gpu_queue queue);
+/* Looks once. `wait` starts zeroed and keeps the deadline from look to look. */
+ww_status ww_gpu_event_poll(bool *done, ww_wait *wait, ww_gpu *gpu, ww_gpu_event *event);
 ww_status ww_gpu_event_wait(ww_gpu *gpu, ww_gpu_event *event);
 
 /* Waits for the work that one of the library's queues holds now. */

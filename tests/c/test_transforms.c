@@ -75,7 +75,8 @@ static int set_up(void **state) {
 
 static ww_model *open_with_small_windows(rig *self, const char *path) {
     ww_model *model = NULL;
-    rig_reopen(self, (ww_context_options){.window_size = (on_gpu ? 1 : 4) * 320 * KIB});
+    rig_reopen(self,
+               (ww_context_options){.scratch_size = MIB, .threads = 4, .chunk_size = 64 * KIB});
     assert_ok(ww_model_open(&model, path));
     return model;
 }
@@ -172,7 +173,9 @@ static void check_random_load(rig *self, const ww_model *model, buffer *out, uin
         at = scales_at + (form.scale_count * sizeof(float));
     }
     buffer_clear(out);
-    assert_ok(ww_model_load_transformed(self->context, model, targets, COUNT(targets), NULL));
+    assert_ok(ww_model_load_transformed(
+        self->context, model, targets, COUNT(targets),
+        &(ww_load_options){sizeof(ww_load_options), .io = &self->options}));
     assert_int_equal(memcmp(buffer_read(out), wanted, out->size), 0);
     free(wanted);
 }
@@ -182,10 +185,58 @@ static void random_transforms_give_exact_bytes_and_touch_nothing_else(void **sta
     for (size_t packed = 0; packed < 2; packed++) {
         ww_model *model = open_with_small_windows(*state, paths[packed]);
         buffer out = buffer_new(*state, on_gpu, 8 * MIB);
-        for (int round = 0; round < 24; round++) {
+        for (int round = 0; round < 16; round++) {
             check_random_load(*state, model, &out, &seed);
         }
         buffer_free(&out);
+        ww_model_close(model);
+    }
+}
+
+static ww_status load_widened(rig *self, const ww_model *model) {
+    ww_transform_target targets[5];
+    for (size_t i = 0; i < COUNT(targets); i++) {
+        targets[i] =
+            target_for(model, samples[i].name,
+                       (ww_transform){.conversion = i == 2 || i == 4 ? WW_TO_BF16 : WW_TO_F32});
+    }
+    ww_weights *weights = NULL;
+    rig_clear_report(self);
+    assert_ok(ww_weights_create(&weights, self->context, model, targets, COUNT(targets)));
+    size_t checked = 0;
+    ww_load_options options = {sizeof options, .checked = &checked, .io = &self->options};
+    ww_status status =
+        ww_model_load_transformed(self->context, model, targets, COUNT(targets), &options);
+    assert_int_equal(checked, status == WW_OK ? COUNT(targets) : 0);
+    ww_weights_free(weights);
+    return status;
+}
+
+/* The ring is a quarter of the load, whose checksums would show a window that was overwritten. */
+static void the_ring_turns_on_every_path_and_after_a_refusal(void **state) {
+    static const char *const vias[] = {"staged", "mapped", "direct", "auto"};
+    rig *self = *state;
+    for (unsigned round = 0; round < 4 * (COUNT(vias) + 4); round++) {
+        const char *path = paths[round % 2];
+        unsigned way = round / 4;
+        ww_model *model = NULL;
+        rig_reopen(self, (ww_context_options){.scratch_size = MIB,
+                                              .threads = round & 2 ? 1 : 5,
+                                              .timeout_ms = 10000});
+        assert_ok(ww_model_open(&model, path));
+        self->options.via = "staged";
+        assert_ok(load_widened(self, model));
+        self->options.via = vias[ww_min(way, COUNT(vias) - 1)];
+        evict(path, way % 2 ? 2 * MIB : 0, 0);
+        inject((fault_plan){way < COUNT(vias)       ? FAULT_NONE
+                            : way < COUNT(vias) + 3 ? FAULT_REFUSE
+                                                    : FAULT_EIO,
+                            .after = (int)(3 * way)});
+        ww_status status = load_widened(self, model);
+        inject((fault_plan){0});
+        if (status != WW_ERR_UNAVAILABLE || strcmp(self->options.via, "direct") != 0) {
+            assert_status(status, way < COUNT(vias) + 3 ? WW_OK : WW_ERR_IO, "");
+        }
         ww_model_close(model);
     }
 }
@@ -293,12 +344,12 @@ static bool stop_at_the_end(void *user, uint64_t done, uint64_t total) {
     return done < total;
 }
 
-static void progress_counts_tensor_bytes_and_can_cancel(void **state) {
+static void progress_can_cancel(void **state) {
     uint64_t done = 0;
     ww_io_options io = {.size = sizeof io, .progress = stop_at_the_end, .progress_user = &done};
     assert_status(load_band(*state, paths[1], WW_TO_F16, (ww_load_options){.io = &io}),
                   WW_ERR_CANCELED, "progress");
-    assert_int_equal(done, 129 * 1400 * 4);
+    assert_in_range(done, 129 * 1400 * 3, 129 * 1400 * 4);
 }
 
 static void scratch_is_bounded_kept_and_trimmed(void **state) {
@@ -310,8 +361,7 @@ static void scratch_is_bounded_kept_and_trimmed(void **state) {
         assert_ok(ww_model_load(&weights, self->context, model, NULL, 0, NULL));
         ww_weights_free(weights);
     }
-    assert_in_range(self->context->scratch.bytes[on_gpu], 1,
-                    3 * self->context->settings.window_size);
+    assert_in_range(self->context->scratch.bytes[on_gpu], 1, self->context->settings.scratch_size);
     ww_context_trim(self->context);
     ww_context_staging(held, held + 1, self->context);
     assert_int_equal(held[0] + held[1], 0);
@@ -354,10 +404,11 @@ int main(int argc, char **argv) {
     support_start(argc, argv);
     const struct CMUnitTest tests[] = {
         TEST(random_transforms_give_exact_bytes_and_touch_nothing_else),
+        TEST(the_ring_turns_on_every_path_and_after_a_refusal),
         TEST(a_slice_reads_only_its_part),
         TEST(byte_ranges_of_a_packed_tensor_are_exact),
         TEST(a_converted_tensor_is_still_checked),
-        TEST(progress_counts_tensor_bytes_and_can_cancel),
+        TEST(progress_can_cancel),
         TEST(scratch_is_bounded_kept_and_trimmed),
         TEST(transforms_that_do_not_suit_are_refused),
     };

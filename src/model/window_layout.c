@@ -1,0 +1,208 @@
+/* Lists what each window reads, where that lies in the ring, and what is then done with it. */
+#include "model/window.h"
+
+#include "base/trace.h"
+#include "formats/packed.h"
+#include "model/model.h"
+
+#include <stdlib.h>
+
+#define ENTRIES_PER_READ 4096
+
+typedef struct lister {
+    ww_passage *passage;
+    ww_window *window;
+    char *next; /* free byte of the ring */
+
+    const ww_model_file *indexed; /* whose entries these are */
+    uint64_t entries_offset;
+    uint64_t entries_size;
+    ww_packed_entry entries[ENTRIES_PER_READ];
+} lister;
+
+static const ww_model_file *file_of(const lister *self, const ww_tensor *tensor) {
+    return &self->passage->model->files.items[tensor->shard];
+}
+
+ww_status ww_fail_chunk(const ww_model *model, size_t tensor, const char *cause) {
+    const ww_tensor *about = &model->tensors.items[tensor];
+    return ww_fail(WW_ERR_CHECKSUM,
+                   "%.500s: tensor " WW_QUOTED
+                   " is damaged: a chunk %s; copy or download the file again",
+                   model->files.items[about->shard].about.path, about->name.text, cause);
+}
+
+/* DMA likes both of its ends aligned, and reads end on round offsets of the file. */
+static void align_like(lister *self, uint64_t offset) {
+    offset = offset % WW_PACK_GROUP == 0 ? offset : 0;
+    self->next += (offset - (uintptr_t)self->next) % WW_PART_ALIGNMENT;
+}
+
+static ww_status add_read(lister *self, const ww_tensor *tensor, uint64_t offset, uint64_t size,
+                          char *memory) {
+    ww_segment_list *segments = &self->passage->segments;
+    ww_segment *last = self->window->stored > 0 ? &segments->items[segments->count - 1] : NULL;
+    self->window->stored += size;
+    if (last && last->tensor == tensor->name.text && last->offset + last->size == offset &&
+        last->memory + last->size == memory) {
+        last->size += size;
+        return WW_OK;
+    }
+    ww_segment segment = {file_of(self, tensor)->file, offset, size, memory, tensor->name.text,
+                          &self->window->arrived};
+    return WW_APPEND(*segments, segment);
+}
+
+static ww_status add_sums(lister *self, const ww_sheet *part, const ww_tensor *tensor,
+                          uint64_t pitch) {
+    ww_passage *passage = self->passage;
+    const ww_recast *recast = &part->recast;
+    uint64_t row = ww_sheet_row_bytes(part);
+    uint64_t step = row == recast->source_pitch ? recast->rows : 1;
+    for (uint64_t i = 0; i < recast->rows; i += step) {
+        uint64_t end = recast->source + (i * recast->source_pitch) + (step * row);
+        ww_summand summand = {&passage->sums[part->target], step * row, tensor->bytes - end};
+        WW_TRY(ww_checksum_cut(&passage->tiles, (ww_span){self->next + (i * pitch), step * row}));
+        WW_TRY(WW_APPEND(passage->summands, summand));
+    }
+    return WW_OK;
+}
+
+static ww_status add_plain(lister *self, const ww_sheet *part, const ww_tensor *tensor,
+                           ww_footprint print) {
+    ww_recast recast = part->recast;
+    uint64_t offset = tensor->offset + recast.source;
+    align_like(self, offset);
+    bool with_gaps = print.pitch == recast.source_pitch;
+    for (uint64_t i = 0; i < (with_gaps ? 1 : recast.rows); i++) {
+        WW_TRY(add_read(self, tensor, offset + (i * recast.source_pitch),
+                        with_gaps ? print.size : ww_sheet_row_bytes(part),
+                        self->next + (i * print.pitch)));
+    }
+    if (self->passage->sums[part->target].wanted) {
+        WW_TRY(add_sums(self, part, tensor, print.pitch));
+    }
+    recast.source = (uintptr_t)self->next;
+    recast.source_pitch = print.pitch;
+    self->next += print.size;
+    return WW_APPEND(self->passage->recasts, recast);
+}
+
+/* Its `check` is then the chunk's CRC. */
+static ww_status read_entry(ww_packed_entry *entry, lister *self, const ww_tensor *tensor,
+                            uint64_t chunk) {
+    const ww_model_file *file = file_of(self, tensor);
+    uint64_t offset = tensor->offset + (chunk * sizeof *entry);
+    if (file != self->indexed || offset < self->entries_offset ||
+        offset + sizeof *entry > self->entries_offset + self->entries_size) {
+        self->indexed = file;
+        self->entries_offset = offset;
+        int error = ww_file_read(&self->entries_size, file->file, self->entries,
+                                 sizeof self->entries, offset);
+        if (error) {
+            return ww_fail_system(error, file->about.path, "read the index");
+        }
+        if (self->entries_size < sizeof *entry) {
+            return ww_fail(WW_ERR_TRUNCATED, "%s: shrank after it was opened", file->about.path);
+        }
+    }
+    *entry = self->entries[(offset - self->entries_offset) / sizeof *entry];
+    entry->check ^= (uint32_t)((offset - file->header_size) / sizeof *entry);
+    return WW_OK;
+}
+
+static ww_status add_chunk(lister *self, const ww_tensor *tensor, uint64_t chunk, uint64_t plain,
+                           bool first) {
+    ww_packed_entry entry = {0};
+    WW_TRY(read_entry(&entry, self, tensor, chunk));
+    uint64_t size = ww_min(tensor->bytes - (chunk * WW_PACK_CHUNK), WW_PACK_CHUNK);
+    uint64_t file_size = file_of(self, tensor)->about.bytes;
+    if (entry.size == 0 || entry.size > ww_round_up(size, WW_PACK_GROUP) ||
+        (entry.size | entry.offset) % WW_PACK_GROUP != 0 || entry.offset > file_size ||
+        entry.size > file_size - entry.offset) {
+        const ww_model *model = self->passage->model;
+        return ww_fail_chunk(model, (size_t)(tensor - model->tensors.items),
+                             "has an impossible place or size in the index");
+    }
+    if (first) {
+        align_like(self, entry.offset);
+    }
+    ww_pack_task task = {.plain = plain,
+                         .stored = (uintptr_t)self->next,
+                         .plain_size = (uint32_t)size,
+                         .stored_size = entry.size,
+                         .crc = entry.check,
+                         .width = ww_packed_width(tensor->dtype)};
+    WW_TRY(add_read(self, tensor, entry.offset, entry.size, self->next));
+    self->next += entry.size;
+    return WW_APPEND(self->passage->tasks, task);
+}
+
+static ww_status add_packed(lister *self, const ww_sheet *part, const ww_tensor *tensor,
+                            ww_footprint print) {
+    const ww_recast *recast = &part->recast;
+    uint64_t plain = recast->destination;
+    if (!print.in_place) {
+        align_like(self, 0);
+        plain = (uintptr_t)self->next;
+        self->next += print.size;
+        ww_recast unpacked = *recast;
+        unpacked.source = plain + print.lead;
+        unpacked.source_pitch = print.pitch;
+        WW_TRY(WW_APPEND(self->passage->recasts, unpacked));
+    }
+    uint64_t first = recast->source / WW_PACK_CHUNK;
+    uint64_t chunk = first;
+    for (uint64_t i = 0; i < recast->rows; i++) {
+        uint64_t begin = recast->source + (i * recast->source_pitch);
+        uint64_t skipped = i * (recast->source_pitch - print.pitch);
+        for (chunk = ww_max(chunk, begin / WW_PACK_CHUNK);
+             chunk * WW_PACK_CHUNK < begin + ww_sheet_row_bytes(part); chunk++) {
+            WW_TRY(add_chunk(self, tensor, chunk,
+                             plain + ((chunk - first) * WW_PACK_CHUNK) - skipped, chunk == first));
+        }
+    }
+    return WW_OK;
+}
+
+static ww_status add_window(lister *self) {
+    ww_passage *passage = self->passage;
+    ww_window *window = self->window;
+    window->tasks.first = passage->tasks.count;
+    window->recasts.first = passage->recasts.count;
+    window->summands.first = passage->summands.count;
+    window->tiles.first = passage->tiles.count;
+    for (size_t i = 0; i < window->parts.count; i++) {
+        const ww_sheet *part = &passage->parts.items[window->parts.first + i];
+        const ww_tensor *tensor = &passage->model->tensors.items[part->tensor];
+        bool packed = file_of(self, tensor)->about.format == WW_FORMAT_PACKED;
+        WW_TRY((packed ? add_packed : add_plain)(self, part, tensor,
+                                                 ww_footprint_of(passage->model, part)));
+        WW_TRY(WW_APPEND(passage->task_ends, passage->tasks.count));
+    }
+    window->tasks.count = passage->tasks.count - window->tasks.first;
+    window->recasts.count = passage->recasts.count - window->recasts.first;
+    window->summands.count = passage->summands.count - window->summands.first;
+    window->tiles.count = passage->tiles.count - window->tiles.first;
+    return WW_OK;
+}
+
+ww_status ww_windows_lay_out(ww_passage *passage, char *ring, uint64_t ring_size) {
+    WW_TRACE("warpway lay out windows");
+    lister *self = calloc(1, sizeof *self);
+    if (!self) {
+        return ww_fail_memory();
+    }
+    self->passage = passage;
+    ww_status status = WW_OK;
+    for (uint64_t i = 0, at = 0; i < passage->windows.count && status == WW_OK; i++) {
+        ww_window *window = self->window = &passage->windows.items[i];
+        window->begin =
+            (at % ring_size) + window->room > ring_size ? ww_round_up(at, ring_size) : at;
+        char *start = self->next = ring + (window->begin % ring_size);
+        status = add_window(self);
+        at = window->end = window->begin + (uint64_t)(self->next - start);
+    }
+    free(self);
+    return status;
+}
