@@ -134,11 +134,11 @@ const command convert_command = {
     "SRC is a safetensors file, a shard index or a folder. DST is a folder if it is\n"
     "one already, ends in a slash or has --shard-size, and otherwise a file. It may be SRC,\n"
     "and is replaced whole or not at all. By default it is packed if SRC is.\n"
-    "From folder to folder, small files such as config.json are copied along.\n"
-    "In a folder, that replaces model.safetensors.index.json, the shards that it lists\n"
+    "In a folder, it replaces model.safetensors.index.json, the shards that it lists\n"
     "there, model.safetensors and model-N-of-M.safetensors. Other files stay, even SRC.\n"
     "It refuses to destroy a tensor that SRC's index leaves out or, if SRC lies in DST,\n"
     "a file that it did not read.\n"
+    "From folder to folder, small files such as config.json are copied along.\n"
     "Example: warpway convert model/ packed-model/ --pack",
     "dvKUSkjh",
     run};

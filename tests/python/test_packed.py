@@ -302,7 +302,8 @@ def test_verify_checks_every_chunk_and_lists_each_bad_tensor(folder, command, de
 
 def test_verify_lists_a_tensor_once_however_many_windows_it_fills(folder, command):
     path = folder / "m"
-    warpway.save({"long": np.zeros(70 << 20, "u1"), "next": np.ones(9, "u1")}, path, pack=True)
+    tensors = {"long": torch.zeros(17 << 20), "next": torch.ones(9)}
+    warpway.save(tensors, path, pack=True)
     data = path.read_bytes()
     chunks = read_frame(data).chunks
     path.write_bytes(flipped(data, chunks[5].offset, chunks[-2].offset))
