@@ -1,9 +1,5 @@
 /* Describing a model's files, their metadata, and dtypes. */
-#include "native.h"
-
-static ww_model *model_of(PyObject *handle) {
-    return PyCapsule_GetPointer(handle, "warpway.Model");
-}
+#include "load.h"
 
 static PyObject *from_text(ww_string string) {
     return PyUnicode_FromStringAndSize(string.text, (Py_ssize_t)string.size);
@@ -71,8 +67,8 @@ static PyObject *describe_metadata(const ww_shard *shard) {
 }
 
 static PyObject *files(PyObject *Py_UNUSED(module), PyObject *handle) {
-    const ww_model *model = model_of(handle);
-    PyObject *list = model ? PyList_New(0) : NULL;
+    void *model = NULL;
+    PyObject *list = to_model(handle, &model) ? PyList_New(0) : NULL;
     for (size_t i = 0; list && i < ww_model_shard_count(model); i++) {
         const ww_shard *shard = ww_model_shard(model, i);
         list = append(list, Py_BuildValue("ysKON", shard->path, ww_format_name(shard->format),
@@ -84,8 +80,8 @@ static PyObject *files(PyObject *Py_UNUSED(module), PyObject *handle) {
 }
 
 static PyObject *tensor_files(PyObject *Py_UNUSED(module), PyObject *handle) {
-    const ww_model *model = model_of(handle);
-    PyObject *list = model ? PyList_New(0) : NULL;
+    void *model = NULL;
+    PyObject *list = to_model(handle, &model) ? PyList_New(0) : NULL;
     for (size_t i = 0; list && i < ww_model_tensor_count(model); i++) {
         list = append(list, PyLong_FromSize_t(ww_model_tensor(model, i)->shard));
     }
