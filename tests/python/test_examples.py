@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from files import crc32c
+import warpway
+from files import crc32c, raw, write
 from jobs import assert_every_pe_says, run_job
 from safetensors.torch import load_file
 
@@ -89,6 +90,30 @@ def test_checkpoint_in_python_resumes(run, folder):
     losses = [float(line.split()[-1]) for line in lines]
     assert losses == sorted(losses, reverse=True)
     assert load_file(folder / "c.safetensors")["step"] == 10
+
+
+LLAMA = {f"l.{name}_proj.weight": ("F16", [6, 4]) for name in ("q", "o", "down")}
+LLAMA |= {"norm.weight": ("F32", [4])}
+
+
+def test_transform(run, folder, device):
+    write(folder / "m.safetensors", LLAMA)
+    slices = {"l.q*": warpway.Slice(0, 3), "l.*": warpway.Slice(1, 2)}
+    loaded = warpway.load(folder, device, dtype="bfloat16", quantize="fp8", slices=slices)
+    assert run("transform", "m.safetensors", "1", "2", device=device).splitlines() == [
+        f"{name} {'F8_E4M3' if 'proj' in name else 'BF16'} {crc32c(raw(loaded[name]))}"
+        for name in LLAMA
+    ]
+    assert "rank 2 of 2" in run("transform", "m.safetensors", "2", "2", device=device, status=1)
+
+
+def test_transform_in_python(run, folder):
+    write(folder / "m.safetensors", LLAMA)
+    assert run("transform.py", "m.safetensors", "1", "2").splitlines()[:3] == [
+        "l.q_proj.weight torch.float8_e4m3fn [3, 4]",
+        "l.q_proj.weight_scale_inv torch.float32 [1, 1]",
+        "l.o_proj.weight torch.float8_e4m3fn [6, 2]",
+    ]
 
 
 @pytest.mark.gpu
