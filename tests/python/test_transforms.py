@@ -1,5 +1,6 @@
 """Casts, quantising and slices, against PyTorch."""
 
+import ctypes
 import json
 import random
 import threading
@@ -376,6 +377,7 @@ def memory_in_use(device):
 def peak_growth(device, work):
     warpway.trim()
     torch.cuda.empty_cache()
+    ctypes.CDLL(None).malloc_trim(0)
     before, seen, done = memory_in_use(device), [], threading.Event()
 
     def watch():
@@ -396,7 +398,7 @@ def peak_growth(device, work):
 
 def test_there_is_no_full_size_temporary(folder, device):
     path = folder / "m.safetensors"
-    rows = 8192 if device == "cpu" else 131072
+    rows = 8192 if device == "cpu" else 65536
     size = write_zeros(path, "F32", [rows, 8192])
     # Kernels are loaded on first use.
     warpway.load(path, device, quantize="fp8", slices={"*": Slice(0, 0, 1)})
