@@ -3,6 +3,7 @@
 #include "core/options.h"
 #include "model/model.h"
 #include "model/patterns.h"
+#include "model/sheet.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -135,11 +136,8 @@ static ww_status choose_slice(ww_transform *transform, const ww_tensor *tensor,
 }
 
 static ww_status choose(ww_transform_target *target, const choices *self) {
-    const ww_tensor *tensor = ww_model_tensor(self->model, target->tensor);
-    if (!tensor) {
-        return ww_fail(WW_ERR_INVALID, "there is no tensor %zu; the model has %zu", target->tensor,
-                       self->model->tensors.count);
-    }
+    const ww_tensor *tensor = NULL;
+    WW_TRY(ww_model_tensor_at(&tensor, self->model, target->tensor));
     target->transform = (ww_transform){0};
     WW_TRY(choose_conversion(&target->transform, self, target->tensor));
     size_t rule = self->slices[target->tensor];
