@@ -6,6 +6,8 @@
 #include <string.h>
 #include <strings.h>
 
+static const char forms[] = "PATTERN=DIM,START:STOP or PATTERN=DIM,RANK/COUNT or PATTERN=all";
+
 /* Both move `*text` past what they accept. */
 static bool take(const char **text, char wanted) {
     bool found = **text == wanted;
@@ -27,7 +29,6 @@ static bool take_number(uint64_t *number, const char **text) {
 
 /* Reads what follows a rule's "=". Returns what was wanted, or NULL if it is good. */
 static const char *read_cut(ww_slice_rule *rule, const char *text) {
-    static const char forms[] = "PATTERN=DIM,START:STOP or PATTERN=DIM,RANK/COUNT or PATTERN=all";
     if (strcmp(text, "all") == 0) {
         return NULL;
     }
@@ -65,7 +66,7 @@ static int read_slices(ww_recipe *recipe, const arguments *given) {
         const char *text = given->slices.values[i];
         /* The last, since a name may hold any character. */
         const char *equals = strrchr(text, '=');
-        const char *wanted = read_cut(&rules[i], equals ? equals + 1 : "");
+        const char *wanted = equals ? read_cut(&rules[i], equals + 1) : forms;
         if (wanted) {
             return fail(given, EXIT_USAGE, "--slice needs %s, not \"%s\"", wanted, text);
         }

@@ -1,5 +1,6 @@
 import os
 import random
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -107,9 +108,11 @@ def test_transform(run, folder, device):
     assert "rank 2 of 2" in run("transform", "m.safetensors", "2", "2", device=device, status=1)
 
 
-def test_transform_in_python(run, folder):
+def test_transform_in_python(folder, monkeypatch, capsys):
     write(folder / "m.safetensors", LLAMA)
-    assert run("transform.py", "m.safetensors", "1", "2").splitlines()[:3] == [
+    monkeypatch.setattr(sys, "argv", ["transform.py", str(folder), "1", "2"])
+    runpy.run_path(str(EXAMPLES / "transform.py"))
+    assert capsys.readouterr().out.splitlines()[:3] == [
         "l.q_proj.weight torch.float8_e4m3fn [3, 4]",
         "l.q_proj.weight_scale_inv torch.float32 [1, 1]",
         "l.o_proj.weight torch.float8_e4m3fn [6, 2]",

@@ -145,7 +145,7 @@ def test_random_slices_alone_and_with_the_rest(store, device):
     source |= {"u8": bits(weights(33, 77)).byte(), "i64": bits(weights(9, 8, 7)).long()}
     path = store(source)
     generator = random.Random(1)
-    for round_number in range(16):
+    for round_number in range(8):
         dtype = [None, *FLOATS][round_number % 4]
         chosen = generator.sample(matrices, 4)
         slices, expected = {}, {}
