@@ -8,15 +8,19 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
-#define SHARD_BYTES UINT64_C(2000000000)
 #define LAYER_TENSORS 9
 #define OUTER_TENSORS 3
+#define BLOCK_WORDS (SYNTHETIC_BLOCK / sizeof(uint64_t))
+#define NORMAL_BLOCKS 31
 
 typedef struct design {
     uint64_t hidden; /* 0 for a model of small tensors */
     uint64_t count;
+    const uint64_t *pool; /* the weights that it repeats */
+    size_t pool_blocks;
     const volatile sig_atomic_t *stop;
 } design;
 
@@ -69,27 +73,57 @@ static design design_llama(uint64_t size) {
 }
 
 static uint64_t shard_end(design model, uint64_t first) {
-    for (uint64_t bytes = 0; first < model.count && bytes < SHARD_BYTES;) {
+    for (uint64_t bytes = 0; first < model.count && bytes < SYNTHETIC_SHARD;) {
         bytes += bytes_of(describe(model, first++));
     }
     return first;
 }
 
-/* No two words of a model are alike, so a byte in the wrong place shows. */
-static void write_noise(FILE *file, design model, uint64_t bytes, uint64_t *counter) {
-    static uint64_t words[1 << 19];
-    while (bytes > 0 && !ferror(file) && !*model.stop) {
+static uint64_t mix(uint64_t number) {
+    number *= UINT64_C(0x9E3779B97F4A7C15);
+    number = (number ^ (number >> 32)) * UINT64_C(0xD6E8FEB86659FD93);
+    return number ^ (number >> 32);
+}
+
+/* A sum of twelve uniform numbers is close to normal. The deviation is 0.02, as is usual. */
+static uint16_t normal_bf16(uint64_t index) {
+    int sum = -6 * UINT16_MAX;
+    for (uint64_t i = 0; i < 12; i++) {
+        sum += (uint16_t)(mix((3 * index) + (i / 4)) >> (16 * (i % 4)));
+    }
+    float value = (float)sum * (0.02F / 65536);
+    uint32_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    return (uint16_t)((bits + 0x8000) >> 16);
+}
+
+static const uint64_t *normal_pool(void) {
+    static uint64_t pool[NORMAL_BLOCKS * BLOCK_WORDS];
+    for (uint64_t i = 0; i < 4 * NORMAL_BLOCKS * BLOCK_WORDS; i++) {
+        pool[i / 4] = (pool[i / 4] << 16) | normal_bf16(i);
+    }
+    return pool;
+}
+
+/* Each block keeps the exponents of one of the pool's, and so packs as that does. Its lowest
+ * mantissa bits depend on its place, so that bytes in the wrong place show. */
+static void write_weights(FILE *file, design model, uint64_t bytes, uint64_t *block) {
+    static uint64_t words[BLOCK_WORDS];
+    for (; bytes > 0 && !ferror(file) && !*model.stop; ++*block) {
         size_t step = bytes < sizeof words ? bytes : sizeof words;
+        const uint64_t *source = model.pool + (*block % model.pool_blocks * BLOCK_WORDS);
+        uint64_t first = *block * BLOCK_WORDS;
         for (size_t i = 0; i < (step + 7) / 8; i++) {
-            uint64_t mixed = ++*counter * UINT64_C(0x9E3779B97F4A7C15);
-            words[i] = mixed ^ (mixed >> 29);
+            words[i] = source[i] ^ (mix(first + i) & UINT64_C(0x000F000F000F000F));
         }
         fwrite(words, 1, step, file);
         bytes -= step;
     }
 }
 
-static void write_shard(FILE *file, design model, uint64_t first, uint64_t end, uint64_t *counter) {
+static void write_shard(FILE *file, design model, uint64_t first, uint64_t end, uint64_t *block) {
+    static char buffer[4 << 20];
+    setvbuf(file, buffer, _IOFBF, sizeof buffer);
     fputs("--------{\"__metadata__\":{\"format\":\"pt\"}", file);
     uint64_t offset = 0;
     for (uint64_t i = first; i < end; i++) {
@@ -105,7 +139,9 @@ static void write_shard(FILE *file, design model, uint64_t first, uint64_t end, 
     /* Padded to 8 bytes, as the safetensors package pads it. */
     fprintf(file, "%-*s", 8 - (int)(ftell(file) % 8), "}");
     uint64_t length = htole64((uint64_t)ftell(file) - 8);
-    write_noise(file, model, offset, counter);
+    for (uint64_t i = first; i < end; i++) {
+        write_weights(file, model, bytes_of(describe(model, i)), block);
+    }
     fseek(file, 0, SEEK_SET);
     fwrite(&length, sizeof length, 1, file);
 }
@@ -128,7 +164,7 @@ static int write_shards(FILE *index, const char *folder, design model) {
     for (uint64_t first = 0; first < model.count; first = shard_end(model, first)) {
         shards++;
     }
-    uint64_t counter = 0;
+    uint64_t block = 0;
     int error = 0;
     for (uint64_t first = 0, shard = 1; first < model.count && !error; shard++) {
         char name[64];
@@ -138,7 +174,7 @@ static int write_shards(FILE *index, const char *folder, design model) {
             return errno;
         }
         uint64_t end = shard_end(model, first);
-        write_shard(file, model, first, end, &counter);
+        write_shard(file, model, first, end, &block);
         error = finish(file);
         error = *model.stop ? EINTR : error;
         for (; first < end; first++) {
@@ -149,14 +185,17 @@ static int write_shards(FILE *index, const char *folder, design model) {
     return error;
 }
 
-int synthetic_write(const char *folder, uint64_t size, uint64_t small_tensors,
+int synthetic_write(const char *folder, synthetic_recipe recipe,
                     const volatile sig_atomic_t *stop) {
     FILE *index = create(folder, "model.safetensors.index.json");
     if (!index) {
         return errno;
     }
     fputs("{\"metadata\": {}, \"weight_map\": {", index);
-    design model = small_tensors ? (design){.count = small_tensors} : design_llama(size);
+    design model =
+        recipe.small_tensors ? (design){.count = recipe.small_tensors} : design_llama(recipe.size);
+    model.pool = recipe.sample_blocks ? recipe.sample : normal_pool();
+    model.pool_blocks = recipe.sample_blocks ? recipe.sample_blocks : NORMAL_BLOCKS;
     model.stop = stop;
     int error = write_shards(index, folder, model);
     fputs("\n}}\n", index);
