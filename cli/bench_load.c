@@ -1,13 +1,10 @@
 /* warpway bench load */
 #include "ceilings.h"
 #include "json.h"
-#include "synthetic.h"
+#include "scratch_model.h"
 #include "trial.h"
 
-#include <errno.h>
-#include <limits.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 
 static const char *const vias[] = {"auto", "staged", "mapped", "direct", "cufile"};
@@ -15,10 +12,14 @@ static const char *const vias[] = {"auto", "staged", "mapped", "direct", "cufile
 
 typedef struct bench {
     const arguments *given;
-    subject subject;
+    ww_context *context;
+    scratch_model generated;
+    scratch_model copies[2];
+    subject subjects[2]; /* the model, or with --pack its plain and its packed copy */
+    size_t subject_count;
     double link_rate;
     double disk_rates[CEILING_DISK_WAYS];
-    trial trials[2 * VIA_COUNT];
+    trial trials[VIA_COUNT * 2 * 2]; /* each subject's in turn */
     size_t trial_count;
 } bench;
 
@@ -39,7 +40,13 @@ static double disk_rate(const bench *self) {
 }
 
 static double rate_of(const bench *self, double seconds) {
-    return (double)model_bytes(self->subject.model) / seconds;
+    return (double)model_bytes(self->subjects[0].model) / seconds;
+}
+
+/* Over the plain copy on the same path, or 0 if there is nothing to compare. */
+static double speedup_of(const bench *self, const trial *entry) {
+    bool paired = entry->subject == &self->subjects[1] && entry[-1].runs > 0;
+    return paired ? trial_median(entry - 1) / trial_median(entry) : 0;
 }
 
 static double ceiling_of(const bench *self, const trial *entry) {
@@ -62,35 +69,49 @@ static bool all_verified(const bench *self) {
     return !wrong;
 }
 
-static ww_status run_trials(bench *self, bool cold) {
-    const arguments *given = self->given;
-    for (size_t v = 0; v < (given->via ? 1 : VIA_COUNT); v++) {
-        trial *entry = &self->trials[self->trial_count++];
-        *entry = (trial){.via = given->via ? given->via : vias[v], .cold = cold};
-        /* cuFile's first use starts its driver. */
-        size_t untimed = strcmp(entry->via, "cufile") == 0;
-        for (size_t run = 0; run < given->repeat + untimed && !*entry->refusal && !interrupted;
-             run++) {
-            ww_status status = trial_run(entry, &self->subject);
-            if (status != WW_OK) {
-                return status;
-            }
+/* The subjects take turns, since a machine's speed drifts. */
+static ww_status run_trials(bench *self, const char *via, bool cold) {
+    trial *entries = &self->trials[self->trial_count];
+    size_t count = self->subject_count;
+    self->trial_count += count;
+    for (size_t i = 0; i < count; i++) {
+        entries[i] = (trial){.subject = &self->subjects[i], .via = via, .cold = cold};
+    }
+    /* cuFile's first use starts its driver. */
+    size_t untimed = strcmp(via, "cufile") == 0 ? count : 0;
+    ww_status status = WW_OK;
+    for (size_t run = 0; run < (self->given->repeat * count) + untimed; run++) {
+        trial *entry = &entries[run % count];
+        if (status == WW_OK && !*entry->refusal && !interrupted) {
+            status = trial_run(entry);
             entry->runs = run < untimed ? 0 : entry->runs;
         }
     }
-    return WW_OK;
+    return status;
+}
+
+static ww_status run_paths(bench *self, bool cold) {
+    if (self->given->via) {
+        return run_trials(self, self->given->via, cold);
+    }
+    ww_status status = WW_OK;
+    for (size_t v = 0; v < VIA_COUNT && status == WW_OK; v++) {
+        status = run_trials(self, vias[v], cold);
+    }
+    return status;
 }
 
 static ww_status measure(bench *self) {
-    ww_status status = ceiling_link(&self->link_rate, self->subject.context);
+    const subject *first = &self->subjects[0];
+    ww_status status = ceiling_link(&self->link_rate, self->context);
     if (status == WW_OK && strcmp(self->given->cache, "cold") != 0) {
-        status = run_trials(self, false);
+        status = run_paths(self, false);
     }
-    if (status == WW_OK && strcmp(self->given->cache, "cached") != 0 && !self->subject.in_memory) {
+    if (status == WW_OK && strcmp(self->given->cache, "cached") != 0 && !first->in_memory) {
         for (unsigned way = 0; way < CEILING_DISK_WAYS && !interrupted; way++) {
-            self->disk_rates[way] = ceiling_disk(self->subject.model, way);
+            self->disk_rates[way] = ceiling_disk(first->model, way);
         }
-        status = run_trials(self, true);
+        status = run_paths(self, true);
     }
     return status;
 }
@@ -99,6 +120,8 @@ static void json_trial(const bench *self, const trial *entry) {
     json_object(NULL);
     json_text("via", entry->via);
     json_text("cache", entry->cold ? "cold" : "cached");
+    json_bool("packed", entry->subject->packed);
+    json_integer("stored_bytes", entry->subject->stored_bytes);
     if (*entry->refusal) {
         json_text("unavailable", entry->refusal);
     } else {
@@ -108,6 +131,9 @@ static void json_trial(const bench *self, const trial *entry) {
         }
         json_array_end();
         json_real("bytes_per_second", rate_of(self, trial_median(entry)));
+        if (speedup_of(self, entry) > 0) {
+            json_real("speedup", speedup_of(self, entry));
+        }
         json_integer("host_staging_bytes", entry->host_staging);
         json_integer("gpu_staging_bytes", entry->gpu_staging);
         json_bool("verified", !entry->wrong);
@@ -118,10 +144,11 @@ static void json_trial(const bench *self, const trial *entry) {
 
 static void json_bench(const bench *self) {
     json_object(NULL);
-    json_text("device", ww_context_device(self->subject.context));
-    json_text("device_description", ww_context_description(self->subject.context));
-    json_integer("bytes", model_bytes(self->subject.model));
-    json_integer("tensor_count", ww_model_tensor_count(self->subject.model));
+    json_text("device", ww_context_device(self->context));
+    json_text("device_description", ww_context_description(self->context));
+    json_text("weights", self->given->model_count ? "given" : "normally distributed");
+    json_integer("bytes", model_bytes(self->subjects[0].model));
+    json_integer("tensor_count", ww_model_tensor_count(self->subjects[0].model));
     json_object("ceilings");
     if (self->link_rate > 0) {
         json_real("link_bytes_per_second", self->link_rate);
@@ -140,7 +167,8 @@ static void json_bench(const bench *self) {
 }
 
 static void print_trial(const bench *self, const trial *entry) {
-    printf("%-7s %-7s ", entry->cold ? "cold" : "cached", entry->via);
+    printf("%-7s %-7s %-7s ", entry->cold ? "cold" : "cached", entry->via,
+           entry->subject->packed ? "packed" : "plain");
     if (*entry->refusal) {
         printf("%s\n", entry->refusal);
         return;
@@ -158,14 +186,23 @@ static void print_trial(const bench *self, const trial *entry) {
             printf(" %s", ww_path_name(path));
         }
     }
+    if (speedup_of(self, entry) > 0) {
+        printf("; %.2fx plain", speedup_of(self, entry));
+    }
     puts(entry->wrong ? "  WRONG BYTES" : "");
 }
 
 static void print_bench(const bench *self) {
-    const subject *model = &self->subject;
-    printf("%zu tensors, %s, into %s (%s)\n", ww_model_tensor_count(model->model),
-           ww_size_format(model_bytes(model->model)).text, ww_context_device(model->context),
-           ww_context_description(model->context));
+    const subject *last = &self->subjects[self->subject_count - 1];
+    uint64_t bytes = model_bytes(last->model);
+    printf("%zu tensors, %s, into %s (%s)\n", ww_model_tensor_count(last->model),
+           ww_size_format(bytes).text, ww_context_device(self->context),
+           ww_context_description(self->context));
+    if (last->packed && bytes > 0) {
+        printf("Packed: %s, or %.1f%%. Rates count tensor bytes, so they can pass a ceiling.\n",
+               ww_size_format(last->stored_bytes).text,
+               100 * (double)last->stored_bytes / (double)bytes);
+    }
     if (self->link_rate > 0) {
         printf("Ceiling when cached: %.2f GB/s, pinned host memory to GPU\n",
                self->link_rate / 1e9);
@@ -173,7 +210,7 @@ static void print_bench(const bench *self) {
     if (disk_rate(self) > 0) {
         printf("Ceiling when cold: %.2f GB/s, O_DIRECT reads\n", disk_rate(self) / 1e9);
     }
-    puts("\ncache   via     median s    GB/s    best  ceiling  staging  paths taken");
+    puts("\ncache   via     file    median s    GB/s    best  ceiling  staging  paths taken");
     for (size_t i = 0; i < self->trial_count; i++) {
         print_trial(self, &self->trials[i]);
     }
@@ -182,13 +219,37 @@ static void print_bench(const bench *self) {
            all_verified(self) ? "yes, every tensor of every load" : "NO");
 }
 
-static int bench_model(bench *self) {
+static int add_subject(bench *self, const char *const *paths, size_t count) {
+    subject *added = &self->subjects[self->subject_count++];
+    *added = (subject){.paths = paths, .path_count = count, .context = self->context};
+    return subject_open(added, added == self->subjects ? NULL : self->subjects, self->given);
+}
+
+/* With --pack both are copies, so that they have the same disk, alignment and checksums. */
+static int prepare_subjects(bench *self) {
     const arguments *given = self->given;
-    int status = subject_open(&self->subject, given);
-    if (status != EXIT_DONE) {
-        return status;
+    const char *const *paths = given->model_count ? given->models : &self->generated.path;
+    size_t count = given->model_count ? given->model_count : 1;
+    int status = given->model_count ? EXIT_DONE
+                                    : scratch_model_generate(&self->generated, given, &interrupted);
+    if (!given->pack) {
+        return status == EXIT_DONE ? add_subject(self, paths, count) : status;
     }
-    if (self->subject.in_memory && strcmp(given->cache, "cold") == 0) {
+    for (size_t i = 0; i < 2 && status == EXIT_DONE; i++) {
+        status = interrupted ? fail(given, EXIT_FAILED, "interrupted")
+                             : scratch_model_copy(&self->copies[i], given, self->context, paths,
+                                                  count, i == 1);
+        scratch_model_remove(&self->generated);
+        paths = &self->copies[i].path;
+        count = 1;
+        status = status == EXIT_DONE ? add_subject(self, paths, count) : status;
+    }
+    return status;
+}
+
+static int bench_subjects(bench *self) {
+    const arguments *given = self->given;
+    if (self->subjects[0].in_memory && strcmp(given->cache, "cold") == 0) {
         return fail(given, EXIT_FAILED,
                     "the model's file system is in memory, so it is never cold");
     }
@@ -205,45 +266,27 @@ static int bench_model(bench *self) {
     return all_verified(self) ? EXIT_DONE : EXIT_FAILED;
 }
 
-static int bench_generated_model(bench *self) {
-    const arguments *given = self->given;
-    static char folder[PATH_MAX];
-    static const char *const paths[] = {folder};
-    snprintf(folder, sizeof folder, "%s/warpway-bench-XXXXXX", given->folder);
-    bool made = mkdtemp(folder) != NULL;
-    int error =
-        made ? synthetic_write(folder, given->size, given->small_tensors, &interrupted) : errno;
-    self->subject.paths = paths;
-    self->subject.path_count = 1;
-    int status = EXIT_DONE;
-    if (interrupted) {
-        status = fail(given, EXIT_FAILED, "interrupted");
-    } else if (error) {
-        status = fail(given, EXIT_FAILED, "%s: cannot write a model there: %s; use --dir",
-                      given->folder, strerror(error));
-    } else {
-        status = bench_model(self);
-    }
-    if (made) {
-        synthetic_remove(folder);
-    }
-    return status;
-}
-
 static int run(const arguments *given) {
-    bench self = {.given = given,
-                  .subject = {.paths = given->models, .path_count = given->model_count}};
+    bench self = {.given = given};
     signal(SIGINT, on_signal);
     signal(SIGTERM, on_signal);
     signal(SIGHUP, on_signal);
-    int status = open_context(&self.subject.context, given);
+    int status = open_context(&self.context, given);
     if (status == EXIT_DONE) {
-        status = given->model_count ? bench_model(&self) : bench_generated_model(&self);
+        status = prepare_subjects(&self);
+    }
+    if (status == EXIT_DONE) {
+        status = bench_subjects(&self);
     }
     for (size_t i = 0; i < self.trial_count; i++) {
         ww_report_destroy(self.trials[i].report);
     }
-    subject_close(&self.subject);
+    for (size_t i = 0; i < 2; i++) {
+        subject_close(&self.subjects[i]);
+        scratch_model_remove(&self.copies[i]);
+    }
+    scratch_model_remove(&self.generated);
+    ww_context_destroy(self.context);
     return status;
 }
 
@@ -254,7 +297,8 @@ const command bench_load_command = {
     SIZE_MAX,
     "time loads on each path beside the machine's ceilings",
     "Without MODEL it generates one, and removes it afterwards. Every load is verified.\n"
+    "With --pack it writes a plain and a packed copy in --dir, and loads them in turn.\n"
     "A load is timed from opening the model until its staging memory is released;\n"
     "starting CUDA and cuFile is not counted.",
-    "dvcrsnfjh",
+    "dvcrsnZfjh",
     run};

@@ -17,13 +17,13 @@ static uint64_t least(uint64_t a, uint64_t b) {
     return a < b ? a : b;
 }
 
-/* Returns false, with errno set, if the tensor cannot be read. */
-static bool checksum(uint32_t *crc, int descriptor, const ww_tensor *tensor) {
+/* Returns false, with errno set, if the bytes cannot be read. */
+static bool read_checksum(uint32_t *crc, int descriptor, uint64_t offset, uint64_t size) {
     uint32_t state = UINT32_MAX;
-    for (uint64_t at = 0; at < tensor->bytes;) {
+    for (uint64_t at = 0; at < size;) {
         errno = ENODATA;
-        ssize_t got = pread(descriptor, scratch, least(tensor->bytes - at, sizeof scratch),
-                            (off_t)(tensor->offset + at));
+        ssize_t got =
+            pread(descriptor, scratch, least(size - at, sizeof scratch), (off_t)(offset + at));
         if (got <= 0) {
             return false;
         }
@@ -34,35 +34,82 @@ static bool checksum(uint32_t *crc, int descriptor, const ww_tensor *tensor) {
     return true;
 }
 
-int subject_open(subject *self, const arguments *given) {
+/* Reads a file through. If it is not packed, that gives the checksums of its tensors, of which
+ * `index` is the first. Returns an errno. */
+static int read_shard(subject *self, size_t number, size_t *index) {
+    const ww_shard *shard = ww_model_shard(self->model, number);
+    bool packed = shard->format == WW_FORMAT_PACKED;
+    int descriptor = open(shard->path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) {
+        return errno;
+    }
+    struct statfs system;
+    bool good = fstatfs(descriptor, &system) == 0 &&
+                (!packed || read_checksum(&(uint32_t){0}, descriptor, 0, shard->bytes));
+    self->in_memory |= good && (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
+    self->packed |= packed;
+    self->stored_bytes += shard->bytes;
+    const ww_tensor *tensor = NULL;
+    for (; good && (tensor = ww_model_tensor(self->model, *index)) && tensor->shard == number;
+         ++*index) {
+        good = packed ||
+               read_checksum(&self->expected[*index], descriptor, tensor->offset, tensor->bytes);
+    }
+    int error = good ? 0 : errno;
+    /* Dirty pages could not be evicted for a cold run. */
+    fdatasync(descriptor);
+    close(descriptor);
+    return error;
+}
+
+/* The checksums of the tensors in packed files, as the CPU decodes them a piece at a time. */
+static ww_status decode_checksums(subject *self) {
+    ww_context_options options = WW_OPTIONS(ww_context_options);
+    options.device = "cpu";
+    options.via = "staged";
+    ww_context *host = NULL;
+    ww_status status = ww_context_create(&host, &options);
+    const ww_tensor *tensor = NULL;
+    for (size_t i = 0; status == WW_OK && (tensor = ww_model_tensor(self->model, i)); i++) {
+        if (ww_model_shard(self->model, tensor->shard)->format != WW_FORMAT_PACKED) {
+            continue;
+        }
+        uint32_t state = UINT32_MAX;
+        for (uint64_t at = 0; status == WW_OK && at < tensor->bytes; at += sizeof scratch) {
+            ww_target piece = {i, scratch, at, least(tensor->bytes - at, sizeof scratch)};
+            status = ww_model_load_into(host, self->model, &piece, 1, NULL);
+            state = crc32_iscsi(scratch, (int)piece.size, state);
+        }
+        self->expected[i] = ~state;
+    }
+    ww_context_destroy(host);
+    return status;
+}
+
+int subject_open(subject *self, const subject *original, const arguments *given) {
     if (ww_model_open_paths(&self->model, self->paths, self->path_count) != WW_OK) {
         return fail_library(given);
     }
-    self->expected = calloc(ww_model_tensor_count(self->model) + 1, sizeof *self->expected);
+    size_t count = ww_model_tensor_count(self->model);
+    if (original && ww_model_tensor_count(original->model) != count) {
+        return fail(given, EXIT_FAILED, "%s: the copy has lost or gained tensors", self->paths[0]);
+    }
+    self->expected = calloc(count + 1, sizeof *self->expected);
     if (!self->expected) {
         return fail(given, EXIT_FAILED, "out of memory");
     }
     size_t index = 0;
     for (size_t shard = 0; shard < ww_model_shard_count(self->model); shard++) {
-        const char *path = ww_model_shard(self->model, shard)->path;
-        int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-        struct statfs system;
-        bool good = descriptor >= 0 && fstatfs(descriptor, &system) == 0;
-        self->in_memory |= good && (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
-        const ww_tensor *tensor = NULL;
-        for (; good && (tensor = ww_model_tensor(self->model, index)) && tensor->shard == shard;
-             index++) {
-            good = checksum(&self->expected[index], descriptor, tensor);
+        int error = read_shard(self, shard, &index);
+        if (error) {
+            return fail(given, EXIT_FAILED, "%s: cannot read: %s",
+                        ww_model_shard(self->model, shard)->path, strerror(error));
         }
-        int error = errno;
-        if (descriptor >= 0) {
-            /* Dirty pages could not be evicted for a cold run. */
-            fdatasync(descriptor);
-            close(descriptor);
-        }
-        if (!good) {
-            return fail(given, EXIT_FAILED, "%s: cannot read: %s", path, strerror(error));
-        }
+    }
+    if (original) {
+        memcpy(self->expected, original->expected, count * sizeof *self->expected);
+    } else if (self->packed && decode_checksums(self) != WW_OK) {
+        return fail_library(given);
     }
     return EXIT_DONE;
 }
@@ -70,7 +117,6 @@ int subject_open(subject *self, const arguments *given) {
 void subject_close(subject *self) {
     free(self->expected);
     ww_model_close(self->model);
-    ww_context_destroy(self->context);
 }
 
 /* Returns false if the file stays cached, as it does while some process has it mapped. */
@@ -128,7 +174,8 @@ static ww_status verify(trial *self, const subject *model, const ww_weights *wei
     return WW_OK;
 }
 
-ww_status trial_run(trial *self, const subject *model) {
+ww_status trial_run(trial *self) {
+    const subject *model = self->subject;
     for (size_t i = 0; self->cold && i < ww_model_shard_count(model->model); i++) {
         if (!evict(ww_model_shard(model->model, i))) {
             snprintf(self->refusal, sizeof self->refusal,

@@ -7,13 +7,16 @@
 typedef struct subject {
     const char *const *paths;
     size_t path_count;
-    ww_context *context;
+    ww_context *context; /* borrowed */
     ww_model *model;
-    uint32_t *expected; /* each tensor's CRC-32C, from plain reads of the files */
-    bool in_memory;     /* so it cannot be cold */
+    uint32_t *expected;    /* each tensor's CRC-32C */
+    uint64_t stored_bytes; /* of its files */
+    bool packed;           /* any of them */
+    bool in_memory;        /* so it cannot be cold */
 } subject;
 
 typedef struct trial {
+    const subject *subject;
     const char *via;
     bool cold;
     char refusal[1024]; /* why it could not run; empty if it did */
@@ -25,12 +28,14 @@ typedef struct trial {
     ww_report *report; /* of the last run */
 } trial;
 
-/* Opens the model and reads it once, which leaves it in the page cache. Returns an exit status. */
-int subject_open(subject *self, const arguments *given);
+/* Opens the model and reads it once, which leaves it in the page cache. Its tensors must be what
+ * plain reads give, or if it is packed, what the CPU decodes; or if `original` is set, the same as
+ * that one's. Returns an exit status. */
+int subject_open(subject *self, const subject *original, const arguments *given);
 void subject_close(subject *self);
 
 /* Adds a run. A path that cannot run here is no failure: it sets `refusal`. */
-ww_status trial_run(trial *self, const subject *model);
+ww_status trial_run(trial *self);
 
 double trial_median(const trial *self);
 double trial_best(const trial *self);
