@@ -1,6 +1,6 @@
 """Each loader, and the settings that are tried for it.
 
-A loader returns tensors on cuda:0 that the caller may keep, having released what it used.
+A loader returns tensors on the device that the caller may keep, having released what it used.
 None of them, Warpway included, is set to use GPUDirect Storage.
 """
 
@@ -15,57 +15,56 @@ from typing import Any
 
 import torch
 
-DEVICE = "cuda:0"
 Tensors = dict[str, torch.Tensor]
 
 
-def load_warpway(files: list[str]) -> Tensors:
+def load_warpway(files: list[str], device: str) -> Tensors:
     import warpway
 
-    tensors = warpway.load(files, DEVICE)
+    tensors = warpway.load(files, device)
     warpway.trim()
     return tensors
 
 
-def load_safetensors(files: list[str], backend: str) -> Tensors:
+def load_safetensors(files: list[str], device: str, backend: str) -> Tensors:
     from safetensors.torch import load_file
 
-    return {k: v for file in files for k, v in load_file(file, DEVICE, backend=backend).items()}
+    return {k: v for file in files for k, v in load_file(file, device, backend=backend).items()}
 
 
-def load_fastsafetensors(files: list[str], **options: Any) -> Tensors:
+def load_fastsafetensors(files: list[str], device: str, **options: Any) -> Tensors:
     from fastsafetensors import SafeTensorsFileLoader
 
-    with contextlib.closing(SafeTensorsFileLoader(None, DEVICE, nogds=True, **options)) as loader:
+    with contextlib.closing(SafeTensorsFileLoader(None, device, nogds=True, **options)) as loader:
         loader.add_filenames({0: files})
         with contextlib.closing(loader.copy_files_to_device(max_copy_block_size=256 << 20)) as held:
             return {name: held.get_tensor(name) for name in list(held.key_to_rank_lidx)}
 
 
-def load_fastsafetensors_pipelined(files: list[str]) -> Tensors:
+def load_fastsafetensors_pipelined(files: list[str], device: str) -> Tensors:
     from fastsafetensors import ParallelLoader
 
-    loader = ParallelLoader(None, files, device=DEVICE, nogds=True, use_tqdm_on_load=False)
+    loader = ParallelLoader(None, files, device=device, nogds=True, use_tqdm_on_load=False)
     with contextlib.closing(loader):
         return dict(loader.iterate_weights())
 
 
-def load_instanttensor(files: list[str]) -> Tensors:
+def load_instanttensor(files: list[str], device: str) -> Tensors:
     import instanttensor
 
-    with instanttensor.safe_open(list(files), framework="pt", device=DEVICE) as opened:
+    with instanttensor.safe_open(list(files), framework="pt", device=device) as opened:
         return dict(opened.tensors())
 
 
-def load_runai(files: list[str]) -> Tensors:
+def load_runai(files: list[str], device: str) -> Tensors:
     from runai_model_streamer import SafetensorsStreamer
 
     with SafetensorsStreamer() as streamer:
-        streamer.stream_files(files, device=DEVICE)
+        streamer.stream_files(files, device=device)
         return dict(streamer.get_tensors())
 
 
-def load_kvikio(files: list[str]) -> Tensors:
+def load_kvikio(files: list[str], device: str) -> Tensors:
     """KvikIO knows no formats, so this reads the headers and starts every tensor's read at once."""
     import kvikio
 
@@ -85,7 +84,7 @@ def load_kvikio(files: list[str]) -> Tensors:
             handle = stack.enter_context(kvikio.CuFile(file, "r"))
             for name, entry in header.items():
                 begin, end = entry["data_offsets"]
-                buffer = torch.empty(end - begin, dtype=torch.uint8, device=DEVICE)
+                buffer = torch.empty(end - begin, dtype=torch.uint8, device=device)
                 reads.append(handle.pread(buffer, file_offset=8 + length + begin))
                 tensors[name] = buffer.view(dtypes[entry["dtype"]]).view(entry["shape"])
         for read in reads:
@@ -101,6 +100,8 @@ class Setting:
     scenarios: str
     environment: dict[str, str] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
+    packed: bool = False
+    """Whether it is given the packed copy of the model."""
 
 
 # The distribution and the module of each loader.
@@ -155,6 +156,7 @@ def _fastsafetensors(scenarios: str, direct: bool, bounce_mib: int | None) -> Se
 
 SETTINGS = [
     Setting("Warpway", "defaults", load_warpway, _ALL),
+    Setting("Warpway", "packed", load_warpway, _ALL, packed=True),
     Setting("safetensors", "mmap", load_safetensors, _ALL, options={"backend": "mmap"}),
     Setting("safetensors", "pread", load_safetensors, "cached small", options={"backend": "pread"}),
     _fastsafetensors("cached tmpfs small", direct=False, bounce_mib=16),

@@ -18,9 +18,8 @@ from multiprocessing.connection import Connection
 from typing import TypeVar
 
 import torch
-from loaders import DEVICE, PACKAGES, Setting, Tensors
+from loaders import PACKAGES, Setting, Tensors
 
-MOST_LOADS = 6
 # Slow loaders repeat once only, which keeps a whole comparison to a few minutes.
 REPEAT_SECONDS = 1.5
 DEADLINE_SECONDS = 60
@@ -88,21 +87,28 @@ def warm(files: list[str]) -> None:
         list(pool.map(read, files))
 
 
-def _time_loads(setting: Setting, files: list[str], cold: bool) -> Iterator[Measurement]:
+def synchronize() -> None:
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        torch.cuda.synchronize()
+
+
+def _time_loads(
+    setting: Setting, files: list[str], device: str, cold: bool, repeats: int
+) -> Iterator[Measurement]:
     result = Measurement()
     os.environ.update(setting.environment)
     importlib.import_module(PACKAGES[setting.loader][1])
-    torch.zeros(1, device=DEVICE)
-    while len(result.seconds) < MOST_LOADS and sum(result.seconds[1:]) < REPEAT_SECONDS:
+    torch.zeros(1, device=device)
+    while len(result.seconds) <= repeats and sum(result.seconds[1:]) < REPEAT_SECONDS:
         gc.collect()
         # So that every load pays for its GPU allocations, as a real one does.
         torch.cuda.empty_cache()
-        torch.cuda.synchronize()
+        synchronize()
         if cold:
             evict(files)
         start = time.perf_counter()
-        tensors = setting.load(files, **setting.options)
-        torch.cuda.synchronize()
+        tensors = setting.load(files, device, **setting.options)
+        synchronize()
         result.seconds.append(time.perf_counter() - start)
         result.fingerprints.append(fingerprint_and_spoil(tensors))
         del tensors
@@ -148,6 +154,9 @@ def isolated(work: Callable[[], Iterator[T]], deadline: float) -> Iterator[T | s
         child.join(deadline)
 
 
-def measure(setting: Setting, files: list[str], cold: bool) -> Measurement:
-    result, *_ = isolated(partial(_time_loads, setting, files, cold), DEADLINE_SECONDS)
+def measure(
+    setting: Setting, files: list[str], device: str, cold: bool, repeats: int
+) -> Measurement:
+    work = partial(_time_loads, setting, files, device, cold, repeats)
+    result, *_ = isolated(work, DEADLINE_SECONDS)
     return Measurement(error=result) if isinstance(result, str) else result
