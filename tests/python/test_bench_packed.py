@@ -1,0 +1,61 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+BENCH = Path(__file__).parents[2] / "bench"
+QUICK = ["--via", "staged", "--repeat", "2"]
+
+
+def generate(command, folder, *sample):
+    program = Path(command.path).parent / "generate-model"
+    subprocess.run([program, folder, "size", "4MB", *sample], check=True, timeout=60)
+
+
+def test_bench_load_compares_a_plain_and_a_packed_copy(folder, command, device):
+    flags = ["--size", "8MB", "--dir", folder, "--device", device, *QUICK]
+    result = command.json("bench", "load", "--pack", *flags)
+    assert result["verified"] is True
+    rows = result["results"]
+    assert [(row["cache"], row["packed"], len(row["seconds"])) for row in rows] == [
+        (cache, packed, 2) for cache in ("cached", "cold") for packed in (False, True)
+    ]
+    plain, packed = rows[:2]
+    assert 0.65 < packed["stored_bytes"] / result["bytes"] < 0.7
+    assert packed["paths"]["staged"] <= packed["stored_bytes"] < plain["paths"]["staged"]
+    speedup = packed["bytes_per_second"] / plain["bytes_per_second"]
+    assert abs(packed["speedup"] / speedup - 1) < 1e-3
+    assert not list(folder.iterdir())
+
+
+def test_bench_load_takes_a_packed_model(folder, command, device):
+    generate(command, folder / "plain")
+    command.json("convert", folder / "plain", folder / "m", "--pack", "--device", "cpu")
+    result = command.json("bench", "load", folder / "m", "--device", device, *QUICK)
+    assert result["verified"] is True
+    assert {(row["packed"], row["stored_bytes"]) for row in result["results"]} == {
+        (True, (folder / "m").stat().st_size)
+    }
+
+
+def test_a_generated_model_repeats_the_exponents_of_its_sample(folder, command):
+    generate(command, folder / "first")
+    cut = [sys.executable, BENCH / "packed_sample.py", folder / "first", folder / "sample"]
+    subprocess.run(cut, check=True, timeout=60)
+    generate(command, folder / "second", folder / "sample")
+    sample = (folder / "sample").read_bytes()[4096:]
+    data = next((folder / "second").glob("*.safetensors")).read_bytes()
+    start = data[8 + int.from_bytes(data[:8], "little") :][:65536]
+    assert start[1::2] == sample[1:65536:2]
+    assert start != sample[:65536]
+
+
+def test_the_targets_benchmark_runs_on_the_host(folder, command):
+    flags = ["--programs", Path(command.path).parent, "--device", "cpu", "--disk", folder]
+    flags += ["--size", "0.004GB", "--patience", "0", "--output", folder / "result.json"]
+    subprocess.run([sys.executable, BENCH / "packed.py", *flags], check=True, timeout=300)
+    result = json.loads((folder / "result.json").read_text())
+    assert result["verified"] is True
+    assert list(result["parts"]) == ["cold", "cached", "transforms", "host", "save"]
+    assert [target["figure"] > 0 for target in result["targets"]] == [True] * 9
+    assert [path.name for path in folder.iterdir()] == ["result.json"]
