@@ -122,6 +122,9 @@ def judge(options: argparse.Namespace, disk: Path) -> bool:
             traceback.print_exc(limit=-3)
             results["errors"][part] = describe(error)
         write(results | {"targets": targets(results), "verified": all_verified(results)}, options)
+        # The other parts would only repeat the slow attempt.
+        if part in PARTS and "packed_bytes" not in results:
+            break
     print_results(results)
     return all_verified(results)
 

@@ -120,15 +120,16 @@ class Bench:
 
 
 def cold(bench: Bench) -> Iterator[Row]:
-    first = bench.files["plain"][0]
-    # Starts what the first load of a process starts, without waiting for a whole cold one.
-    warpway.load(first, bench.setup.device, names=[next(iter(bench.model))])
+    # A process's first load starts things, and a whole cold one is too slow for a warm-up.
+    for files in bench.files.values():
+        warpway.load(files, bench.setup.device, names=[next(iter(bench.model))])
     yield from bench.in_turn(
         *(
             Contestant(form, "", partial(bench.load, form, cold=True), bench.slow_repeats, 0)
             for form in FORMS
         )
     )
+    first = bench.files["plain"][0]
     read = partial(native(bench.setup).ceiling_file, os.fsencode(first), os.path.getsize(first))
     if best := max(read(WW_GET, way) for way in range(DISK_WAYS)):
         yield Row("ceiling", "", [best], note="O_DIRECT reads of one shard")

@@ -45,8 +45,9 @@ static double rate_of(const bench *self, double seconds) {
 
 /* Over the plain copy on the same path, or 0 if there is nothing to compare. */
 static double speedup_of(const bench *self, const trial *entry) {
-    bool paired = entry->subject == &self->subjects[1] && entry[-1].runs > 0;
-    return paired ? trial_median(entry - 1) / trial_median(entry) : 0;
+    const trial *plain = &self->trials[(size_t)(entry - self->trials) / 2 * 2];
+    bool paired = entry->subject == &self->subjects[1] && plain->runs > 0;
+    return paired ? trial_median(plain) / trial_median(entry) : 0;
 }
 
 static double ceiling_of(const bench *self, const trial *entry) {

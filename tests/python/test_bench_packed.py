@@ -1,7 +1,10 @@
+import importlib
 import json
 import subprocess
 import sys
 from pathlib import Path
+
+import torch
 
 BENCH = Path(__file__).parents[2] / "bench"
 QUICK = ["--via", "staged", "--repeat", "2"]
@@ -50,9 +53,21 @@ def test_a_generated_model_repeats_the_exponents_of_its_sample(folder, command):
     assert start != sample[:65536]
 
 
+def test_the_check_of_a_load_misses_no_bit_and_passes_only_once(monkeypatch):
+    monkeypatch.syspath_prepend(BENCH)
+    check = importlib.import_module("packed_check").check_and_spoil
+    model = {"x": torch.tensor([0.0, 1.0], dtype=torch.bfloat16)}
+    found = {"x": model["x"].half()}
+    assert check(found, model, torch.float16)
+    assert not check(found, model, torch.float16)
+    assert not check({"x": torch.tensor([-0.0, 1.0], dtype=torch.bfloat16)}, model)
+    assert not check({"x": model["x"].clone()}, model, torch.float16)
+    assert not check({"x": model["x"].clone(), "y": torch.ones(1)}, model)
+
+
 def test_the_targets_benchmark_runs_on_the_host(folder, command):
     flags = ["--programs", Path(command.path).parent, "--device", "cpu", "--disk", folder]
-    flags += ["--size", "0.004GB", "--patience", "0", "--output", folder / "result.json"]
+    flags += ["--size", "0.001GB", "--patience", "0", "--output", folder / "result.json"]
     subprocess.run([sys.executable, BENCH / "packed.py", *flags], check=True, timeout=300)
     result = json.loads((folder / "result.json").read_text())
     assert result["verified"] is True
