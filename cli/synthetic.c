@@ -99,7 +99,7 @@ static uint16_t normal_bf16(uint64_t index) {
 
 static const uint64_t *normal_pool(void) {
     static uint64_t pool[NORMAL_BLOCKS * BLOCK_WORDS];
-    for (uint64_t i = 0; i < sizeof pool / sizeof(uint16_t); i++) {
+    for (uint64_t i = 0; i < sizeof pool / 2; i++) {
         pool[i / 4] = (pool[i / 4] << 16) | normal_bf16(i);
     }
     return pool;

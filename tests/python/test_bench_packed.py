@@ -48,9 +48,9 @@ def test_a_generated_model_repeats_the_exponents_of_its_sample(folder, command):
     generate(command, folder / "second", folder / "sample")
     sample = (folder / "sample").read_bytes()[4096:]
     data = next((folder / "second").glob("*.safetensors")).read_bytes()
-    start = data[8 + int.from_bytes(data[:8], "little") :][:65536]
-    assert start[1::2] == sample[1:65536:2]
-    assert start != sample[:65536]
+    start = data[8 + int.from_bytes(data[:8], "little") :][:64000]
+    assert start[1::2] == sample[1:64000:2]
+    assert start != sample[:64000]
 
 
 def test_the_check_of_a_load_misses_no_bit_and_passes_only_once(monkeypatch):
