@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -37,11 +38,14 @@ def _peer_ratio(make: Callable[[torch.dtype], Codec], tensors: Tensors) -> float
     data = flat.view(torch.uint8).numpy().tobytes()
     try:
         compress, decompress = make(flat.dtype)
-    except ImportError:
+        # A copy, since ZipNN rearranges its input in place.
+        packed = compress(bytes(bytearray(data)))
+        return len(packed) / len(data) if bytes(decompress(packed)) == data else "wrong"
+    except ModuleNotFoundError:
         return "absent"
-    # A copy, since ZipNN rearranges its input in place.
-    packed = compress(bytes(bytearray(data)))
-    return len(packed) / len(data) if bytes(decompress(packed)) == data else "wrong"
+    except Exception:
+        traceback.print_exc(limit=-1)
+        return "failed"
 
 
 def _measure(model: str, label: str, tensors: Tensors, folder: Path) -> dict[str, Any]:
