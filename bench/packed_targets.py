@@ -116,7 +116,7 @@ def nvcomp_lines(bench: Row) -> list[str]:
         f" {row['encode_gb_per_second']:.0f}, size {row['ratio']:.3f}; {row['codec']},"
         f" {row['chunk_bytes'] >> 10} KiB"
         for title, row in best_of_nvcomp(bench["rows"]).items()
-    ]
+    ] + ([] if bench["verified"] else ["nvCOMP     WRONG BYTES at some setting, or none ran"])
 
 
 def target_line(row: Row) -> str:
