@@ -13,7 +13,7 @@ HEAP_TESTS := '^(heap|mlx5|soft)-'
 PYTEST = PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(CURDIR)/$(BUILD)/bytecode \
 	PYTHONPATH=$(CURDIR)/$(BUILD)/python $(VENV)/bin/pytest
 
-.PHONY: bench bench-heap bench-proxy bench-site bench-storage
+.PHONY: bench bench-heap bench-packed bench-proxy bench-site bench-storage
 .PHONY: sanitized-build threads-build test-heap test-packaging test-rdma
 .PHONY: all deps demo test test-build test-sanitized test-threads lint check-cft wheel gpu-kit clean
 
@@ -112,6 +112,10 @@ bench: bench-site
 bench-storage: bench-site
 	PYTHONPATH=$(BUILD)/bench-site tests/with-udev-record $(VENV)/bin/python bench/storage.py \
 		--programs $(BUILD) --output $(BUILD)/storage.json $(BENCH_FLAGS)
+
+bench-packed: bench-site
+	PYTHONPATH=$(BUILD)/bench-site tests/with-udev-record $(VENV)/bin/python bench/packed.py \
+		--programs $(BUILD) --output $(BUILD)/packed.json $(BENCH_FLAGS)
 
 bench-heap: all $(VENV)/test-requirements.installed
 	$(VENV)/bin/python bench/heap.py --programs $(BUILD) --output $(BUILD)/heap.json $(BENCH_FLAGS)

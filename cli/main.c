@@ -80,6 +80,7 @@ static const flag flags[] = {
     {'n', NUMBER, "small-tensors", "N",
      "generate N tensors of 2 to 8 kB instead of Llama-like shapes", FIELD(small_tensors), 1000000,
      "a number from 1 to 1000000"},
+    {'Z', SWITCH, "pack", NULL, "compare a plain and a packed copy of the model", FIELD(pack)},
     {'f', TEXT, "dir", "FOLDER", "where to generate the data (default /var/tmp)", FIELD(folder)},
     {'C', TEXT, "connect", "ADDRESS", "be the client of the server there", FIELD(write.server),
      .letter = "c"},
