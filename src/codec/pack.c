@@ -114,8 +114,7 @@ WW_INLINE bool write_streams(packer *restrict self, size_t width) {
     for (size_t stream = 0; stream < WW_PACK_STREAMS; stream++) {
         bit_writer writer = {self->streams + self->streams_size, 0, 0};
         size_t at = stream * group;
-        for (; at + group <= elements; at += WW_ROUND / width) {
-#pragma GCC unroll 4
+        for (; at + group <= elements; at += WW_PACK_STREAMS * group) {
             for (size_t i = 0; i < group; i += 4) {
                 write_codes(&writer, self, self->symbols + at + i, 4);
             }
@@ -159,21 +158,7 @@ static uint8_t *store_symbols(uint8_t *stored, const packer *self) {
     return pad(stored, ww_streams_at(code) + self->streams_size);
 }
 
-/* Returns the stored size, or 0 if the chunk is to stay plain. */
-WW_INLINE size_t encode_elements(const ww_pack_task *task, packer *self, size_t width) {
-    const void *plain = (const void *)task->plain;
-    size_t room = ww_whole_groups(task->plain_size);
-    self->elements = task->plain_size / width;
-    self->planes = take_symbols(self->symbols, plain, self->elements, width);
-    self->streams_size = 0;
-    memset(self->sizes, 0, sizeof self->sizes);
-    size_t least = choose_code(self);
-    if (coded_size(self, least) >= room ||
-        (self->code.lowest < self->code.highest && !write_streams(self, width)) ||
-        coded_size(self, self->streams_size) >= room) {
-        return 0;
-    }
-    uint8_t *next = store_symbols((uint8_t *)task->stored, self);
+WW_INLINE void store_planes(uint8_t *next, const packer *self, const void *plain, size_t width) {
 #pragma GCC unroll 3
     for (unsigned plane = 0; plane + 1 < width; plane++) {
         if (self->planes >> plane & 1) {
@@ -181,14 +166,32 @@ WW_INLINE size_t encode_elements(const ww_pack_task *task, packer *self, size_t 
             next = pad(next, self->elements);
         }
     }
-    return coded_size(self, self->streams_size);
 }
 
+/* Returns the stored size, or 0 if the chunk is to stay plain. */
 WW_INLINE size_t encode(const ww_pack_task *task) {
+    const void *plain = (const void *)task->plain;
+    size_t room = ww_whole_groups(task->plain_size);
     packer self;
-    return task->width == 1   ? encode_elements(task, &self, 1)
-           : task->width == 2 ? encode_elements(task, &self, 2)
-                              : encode_elements(task, &self, 4);
+    self.elements = task->plain_size / task->width;
+    self.planes = task->width == 1   ? take_symbols(self.symbols, plain, self.elements, 1)
+                  : task->width == 2 ? take_symbols(self.symbols, plain, self.elements, 2)
+                                     : take_symbols(self.symbols, plain, self.elements, 4);
+    self.streams_size = 0;
+    memset(self.sizes, 0, sizeof self.sizes);
+    size_t least = choose_code(&self);
+    if (coded_size(&self, least) >= room ||
+        (self.code.lowest < self.code.highest && !write_streams(&self, task->width)) ||
+        coded_size(&self, self.streams_size) >= room) {
+        return 0;
+    }
+    uint8_t *planes = store_symbols((uint8_t *)task->stored, &self);
+    if (task->width == 2) {
+        store_planes(planes, &self, plain, 2);
+    } else if (task->width == 4) {
+        store_planes(planes, &self, plain, 4);
+    }
+    return coded_size(&self, self.streams_size);
 }
 
 static size_t encode_baseline(const ww_pack_task *task) {

@@ -10,6 +10,7 @@
 #include "codec/simd.h"
 
 #define LANES 16
+#define BATCHES (WW_PACK_STREAMS / LANES)
 
 /* The next bits of each stream, from the top of the first word. Four codes and the bits already
  * read of the first byte fit in these. */
@@ -86,28 +87,35 @@ WW_AVX2 WW_INLINE __m256i low_bytes(__m256i first, __m256i second) {
     return (first & _mm256_set1_epi16(0xFF)) | _mm256_slli_epi16(second, 8);
 }
 
-WW_AVX2 WW_INLINE void read_ranks(ww_quad *quads, uint16_t *bits_read, window bits,
-                                  const __m256i *limits, __m256i to_rank) {
+/* Sixteen streams on their way to a quad each. */
+typedef struct batch {
+    window bits;
+    __m256i used;
     __m256i ranks[4];
-    __m256i used = _mm256_setzero_si256();
-#pragma GCC unroll 4
-    for (size_t i = 0; i < 4; i++) {
-        __m256i length = length_of_next(bits, limits);
-        __m256i power = two_to_the(length);
-        __m256i code = _mm256_mulhi_epu16(bits.words[0], power);
-        ranks[i] = _mm256_add_epi8(code, _mm256_shuffle_epi8(to_rank, length));
-        used = _mm256_add_epi8(used, length);
-        bits = advance(bits, power);
-    }
-    __m256i *total = (__m256i *)bits_read;
-    _mm256_storeu_si256(
-        total, _mm256_add_epi16(_mm256_loadu_si256(total), used & _mm256_set1_epi16(0xFF)));
-    __m256i early = low_bytes(ranks[0], ranks[1]);
-    __m256i late = low_bytes(ranks[2], ranks[3]);
-    _mm256_storeu2_m128i((__m128i *)quads[8], (__m128i *)quads[0],
-                         _mm256_unpacklo_epi16(early, late));
-    _mm256_storeu2_m128i((__m128i *)quads[12], (__m128i *)quads[4],
-                         _mm256_unpackhi_epi16(early, late));
+} batch;
+
+WW_AVX2 WW_INLINE void read_rank(batch *self, size_t index, const __m256i *limits,
+                                 __m256i to_rank) {
+    __m256i length = length_of_next(self->bits, limits);
+    __m256i power = two_to_the(length);
+    __m256i code = _mm256_mulhi_epu16(self->bits.words[0], power);
+    self->ranks[index] = _mm256_add_epi8(code, _mm256_shuffle_epi8(to_rank, length));
+    self->used = index ? _mm256_add_epi8(self->used, length) : length;
+    /* After the first code, the other three are within two words. */
+    window rest = advance(self->bits, power);
+    self->bits.words[0] = rest.words[0];
+    self->bits.words[1] = index ? _mm256_mullo_epi16(self->bits.words[1], power) : rest.words[1];
+}
+
+WW_AVX2 WW_INLINE void store_ranks(ww_quad *quads, __m256i *bits_read, const batch *self) {
+    __m256i used = self->used & _mm256_set1_epi16(0xFF);
+    _mm256_storeu_si256(bits_read, _mm256_add_epi16(_mm256_loadu_si256(bits_read), used));
+    __m256i early = low_bytes(self->ranks[0], self->ranks[1]);
+    __m256i late = low_bytes(self->ranks[2], self->ranks[3]);
+    __m256i outer = _mm256_unpacklo_epi16(early, late);
+    __m256i inner = _mm256_unpackhi_epi16(early, late);
+    _mm256_storeu_si256((__m256i *)quads[0], _mm256_permute2x128_si256(outer, inner, 0x20));
+    _mm256_storeu_si256((__m256i *)quads[8], _mm256_permute2x128_si256(outer, inner, 0x31));
 }
 
 /* Four vectors, by one shuffle each for every 16 ranks. */
@@ -139,11 +147,21 @@ WW_AVX2 void ww_streams_read_quads_avx2(ww_quad quads[WW_PACK_STREAMS], ww_strea
     for (size_t stream = 0; stream < WW_PACK_STREAMS; stream++) {
         places[stream] = streams->starts[stream] + streams->bits_read[stream] / 8;
     }
-    for (size_t first = 0; first < WW_PACK_STREAMS; first += LANES) {
-        uint16_t *bits_read = streams->bits_read + first;
-        window bits =
-            load_window(streams->bytes, places + first, _mm256_loadu_si256((__m256i *)bits_read));
-        read_ranks(quads + first, bits_read, bits, limits, to_rank);
+    /* Each step is taken by all batches in turn, since a batch alone would wait for itself. */
+    batch batches[BATCHES];
+    __m256i *bits_read = (__m256i *)streams->bits_read;
+    for (size_t i = 0; i < BATCHES; i++) {
+        batches[i].bits =
+            load_window(streams->bytes, places + i * LANES, _mm256_loadu_si256(bits_read + i));
+    }
+#pragma GCC unroll 4
+    for (size_t index = 0; index < sizeof(ww_quad); index++) {
+        for (size_t i = 0; i < BATCHES; i++) {
+            read_rank(&batches[i], index, limits, to_rank);
+        }
+    }
+    for (size_t i = 0; i < BATCHES; i++) {
+        store_ranks(quads + i * LANES, bits_read + i, &batches[i]);
     }
     for (size_t first = 0; first < WW_PACK_STREAMS; first += 4 * sizeof(__m256i) / sizeof *quads) {
         ranks_to_symbols((__m256i *)quads[first], streams);
