@@ -294,7 +294,7 @@ REFERENCE uint32_t nearest_code(double magnitude, const number_format *format) {
 }
 
 REFERENCE bool is_nan(uint32_t code, ww_element element) {
-    return element != WW_ELEMENT_BYTE && element != WW_ELEMENT_FP8_BLOCKS &&
+    return element >= WW_ELEMENT_F32 && element <= WW_ELEMENT_BF16 &&
            (code & ~formats[element].sign) > formats[element].ceiling;
 }
 

@@ -11,7 +11,6 @@
 
 #define GAP 32 /* guard bytes between neighbours */
 
-/* The first two work in allocations of the exact size, where AddressSanitizer sees any overrun. */
 typedef enum way {
     BASELINE,
     FASTEST,
@@ -75,7 +74,9 @@ static void forget_chunks(void) {
 }
 
 static const chunk *add_chunk(chunk made) {
-    assert_true(chunk_count < COUNT(chunks));
+    if (chunk_count >= COUNT(chunks)) {
+        abort();
+    }
     chunks[chunk_count] = made;
     return &chunks[chunk_count++];
 }
@@ -158,6 +159,7 @@ static uint32_t output_size(const chunk *which, bool packing) {
     return packing ? up_to_16(which->size) : which->size;
 }
 
+/* In allocations of the exact size, where AddressSanitizer sees any overrun. */
 static void check_alone(way how, bool packing) {
     memset(scratch, GUARD, WW_PACK_CHUNK);
     for (const chunk *which = chunks; which < chunks + chunk_count; which++) {
@@ -313,7 +315,7 @@ static void every_16_bit_pattern_round_trips(void **state) {
     static uint16_t plain[WW_PACK_CHUNK / 2];
     forget_chunks();
     for (uint32_t part = 0; part < 4; part++) {
-        for (uint32_t i = 0; i < COUNT(plain); i++) {
+        for (size_t i = 0; i < COUNT(plain); i++) {
             plain[i] = (uint16_t)(part << 14 | i * 40503 % COUNT(plain));
         }
         for (unsigned width = 2; width <= 4; width *= 2) {
@@ -583,7 +585,9 @@ static const ww_recast *add_recast(const ww_element pair[2], uint64_t rows, uint
         made.scales = reserve(&results_size, skews % 4 * sizeof(float),
                               (rows + 127) / 128 * made.scales_pitch);
     }
-    assert_true(recast_count < COUNT(recasts) && sources_size <= sizeof sources);
+    if (recast_count >= COUNT(recasts) || sources_size > sizeof sources) {
+        abort();
+    }
     /* What lies between the rows is large, so that it would spoil a scale. */
     memset(sources + made.source - GAP, 0x7B, sources_size - made.source + GAP);
     recasts[recast_count] = made;
@@ -660,9 +664,12 @@ static void check_recasts(const rig *self) {
             assert_ok(ww_recast_run(self->context, on_gpu, work, recast_count));
         }
         for (size_t i = 0; i < recast_count && how != CONTEXT; i++) {
+            volatile float denormal = 0x1p-140F;
             toggle_odd_arithmetic();
             ww_recast_using(&work[i], uses_avx2(how));
+            denormal *= 2;
             toggle_odd_arithmetic();
+            assert_true(denormal == 0); /* the caller's mode was put back */
         }
         compare_recasts(how, buffer_read(&output), wanted.start);
         buffer_free(&input);
