@@ -426,7 +426,7 @@ static void add_each_flaw(unsigned width) {
     const chunk *two = add_drawn(TWO_SYMBOLS, 1000, width, 7);
     const ww_pack_fault faults[] = {
         add_changed("lowest over highest", one, 0, 128),
-        add_changed("a plane too many", two, 2, two->stored[2] | 1U << (width - 1)),
+        add_changed("a plane that cannot be", two, 2, width == 1 ? 1 : 2U * two->stored[2]),
         add_changed("the fourth byte", two, 3, 0x80),
         add_changed("a length for a lone symbol", one, 132, 1),
         add_changed("a stream for a lone symbol", one, 4, 1),
@@ -667,9 +667,9 @@ static void check_recasts(const rig *self) {
             volatile float denormal = 0x1p-140F;
             toggle_odd_arithmetic();
             ww_recast_using(&work[i], uses_avx2(how));
-            denormal *= 2;
+            volatile bool mode_is_back = denormal * 2 == 0;
             toggle_odd_arithmetic();
-            assert_true(denormal == 0); /* the caller's mode was put back */
+            assert_true(mode_is_back);
         }
         compare_recasts(how, buffer_read(&output), wanted.start);
         buffer_free(&input);
