@@ -48,6 +48,9 @@ add_library(warpway_objects OBJECT ${sources})
 target_include_directories(warpway_objects PUBLIC include PRIVATE src)
 target_link_libraries(warpway_objects PUBLIC PkgConfig::URING PkgConfig::YAJL PkgConfig::ISAL
                                              Threads::Threads ${CMAKE_DL_LIBS})
+# At -O2, GCC leaves loops of unknown length scalar.
+set_source_files_properties(src/codec/pack.c src/codec/unpack.c src/codec/recast.c
+                            src/codec/streams_avx2.c PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 include(cmake/Cuda.cmake)
 include(cmake/Cft.cmake)
 include(cmake/Pmix.cmake)
