@@ -10,8 +10,33 @@
 constexpr uint32_t scale_block = 128;
 constexpr float largest_fp8 = 448;
 
-static __device__ float largest_finite(float largest, float value) {
-    return fabsf(value) <= FLT_MAX ? fmaxf(largest, fabsf(value)) : largest;
+/* Elements wait as the words that they came in. As floats, or even halves, they would spill. */
+using words = lump<uint32_t, 4>;
+
+template <typename From> static __device__ float2 two_of(const words &held, uint32_t pair) {
+    if constexpr (std::is_same_v<From, float>) {
+        return {__uint_as_float(held.elements[2 * pair]),
+                __uint_as_float(held.elements[(2 * pair) + 1])};
+    } else if constexpr (std::is_same_v<From, half>) {
+        return __half22float2((const half2 &)held.elements[pair]);
+    } else {
+        return {__uint_as_float(held.elements[pair] << 16),
+                __uint_as_float(held.elements[pair] & 0xFFFF0000)};
+    }
+}
+
+/* Magnitudes compare as integers, and the bias makes those that are not finite negative. */
+template <typename From, int count> static __device__ float largest_of(const words (&held)[count]) {
+    constexpr bool wide = std::is_same_v<From, float>;
+    constexpr uint32_t bias = wide ? 0x800000 : std::is_same_v<From, half> ? 0x4000400 : 0x800080;
+    uint32_t largest = bias;
+#pragma unroll
+    for (int i = 0; i < 4 * count; i++) {
+        uint32_t next = (held[i / 4].elements[i % 4] & (wide ? 0x7FFFFFFF : 0x7FFF7FFF)) + bias;
+        largest = wide ? max((int)largest, (int)next) : __vmaxs2(largest, next);
+    }
+    float2 both = two_of<From>({{largest - bias}}, 0);
+    return fmaxf(both.x, both.y);
 }
 
 static __device__ float settle_scale(float largest, float *result) {
@@ -73,19 +98,14 @@ template <typename From> static __device__ void quantise_by_lumps(const ww_recas
     uint64_t source = tile.source + (row * tile.source_pitch) + (column * sizeof(From));
     uint64_t destination = tile.destination + (row * tile.destination_pitch) + column;
 
-    lump<From, per_lump> loaded[count] = {};
+    words loaded[count] = {};
 #pragma unroll
     for (uint32_t i = 0; i < count; i++, source += row_step * tile.source_pitch) {
         if (row + (i * row_step) < rows) {
-            loaded[i] = load_lump<lump<From, per_lump>>((const void *)source);
+            loaded[i] = load_lump<words>((const void *)source);
         }
     }
-    float largest = 0;
-#pragma unroll
-    for (uint32_t i = 0; i < count * per_lump; i++) {
-        largest = largest_finite(largest, float(loaded[i / per_lump].elements[i % per_lump]));
-    }
-    float scale = settle_scale(largest, (float *)tile.scales);
+    float scale = settle_scale(largest_of<From>(loaded), (float *)tile.scales);
     if (scale < 0x1p-60F) {
         store_elements<From>(tile, scale);
         return;
@@ -95,10 +115,10 @@ template <typename From> static __device__ void quantise_by_lumps(const ww_recas
     for (uint32_t i = 0; i < count; i++, destination += row_step * tile.destination_pitch) {
         lump<uint16_t, per_lump / 2> result;
 #pragma unroll
-        for (uint32_t j = 0; j < per_lump; j += 2) {
-            result.elements[j / 2] =
-                to_fp8(divide(float(loaded[i].elements[j]), scale, reciprocal),
-                       divide(float(loaded[i].elements[j + 1]), scale, reciprocal));
+        for (uint32_t pair = 0; pair < per_lump / 2; pair++) {
+            float2 two = two_of<From>(loaded[i], pair);
+            result.elements[pair] =
+                to_fp8(divide(two.x, scale, reciprocal), divide(two.y, scale, reciprocal));
         }
         if (row + (i * row_step) < rows) {
             store_lump((void *)destination, result);
@@ -109,7 +129,8 @@ template <typename From> static __device__ void quantise_by_lumps(const ww_recas
 template <typename From> static __device__ void quantise_by_elements(const ww_recast &tile) {
     float largest = 0;
     for (uint32_t at = threadIdx.x; at < tile.rows * scale_block; at += WW_RECAST_THREADS) {
-        largest = largest_finite(largest, element_at<From>(tile, at));
+        float magnitude = fabsf(element_at<From>(tile, at));
+        largest = magnitude <= FLT_MAX ? fmaxf(largest, magnitude) : largest;
     }
     store_elements<From>(tile, settle_scale(largest, (float *)tile.scales));
 }
