@@ -6,6 +6,42 @@
 #include <inttypes.h>
 #include <warpway/detail/check.h>
 
+/* From the end of the gap, which allocations reach last. */
+ww_extent ww_heap_borrow(ww_heap *heap, uint64_t most) {
+    pthread_mutex_lock(&heap->allocator_lock);
+    ww_extent gap = ww_allocator_largest_gap(&heap->allocator);
+    uint64_t size = ww_round_down(ww_min(gap.size, most), 256);
+    ww_extent loan = heap->loan = (ww_extent){gap.offset + gap.size - size, size};
+    pthread_mutex_unlock(&heap->allocator_lock);
+    return loan;
+}
+
+void ww_heap_give_back(ww_heap *heap) {
+    pthread_mutex_lock(&heap->allocator_lock);
+    heap->loan = (ww_extent){0};
+    pthread_mutex_unlock(&heap->allocator_lock);
+}
+
+static ww_status take(uint64_t *offset, ww_heap *heap, uint64_t size, uint64_t alignment) {
+    pthread_mutex_lock(&heap->allocator_lock);
+    ww_status status = ww_allocator_take(offset, &heap->allocator, size, alignment);
+    ww_extent loan = heap->loan;
+    if (status == WW_OK && loan.size > 0 && *offset < loan.offset + loan.size &&
+        loan.offset < *offset + size) {
+        ww_allocator_give(&heap->allocator, *offset);
+        status = ww_fail(WW_ERR_NO_MEMORY, "another thread has borrowed the heap's free room to "
+                                           "move weights; allocate before or after that");
+    }
+    pthread_mutex_unlock(&heap->allocator_lock);
+    return status;
+}
+
+static void give(ww_heap *heap, uint64_t offset) {
+    pthread_mutex_lock(&heap->allocator_lock);
+    ww_allocator_give(&heap->allocator, offset);
+    pthread_mutex_unlock(&heap->allocator_lock);
+}
+
 static ww_status allocate(void **memory, ww_heap *heap, uint64_t size, uint64_t alignment) {
     uint64_t offset = 0;
     ww_status status = WW_OK;
@@ -14,7 +50,7 @@ static ww_status allocate(void **memory, ww_heap *heap, uint64_t size, uint64_t 
             ww_fail(WW_ERR_INVALID, "an alignment of %" PRIu64 " is not a power of two up to 2 MiB",
                     alignment);
     } else if (size > 0) {
-        status = ww_allocator_take(&offset, &heap->allocator, size, alignment);
+        status = take(&offset, heap, size, alignment);
     }
     bool taken = status == WW_OK && size > 0;
     /* Before the agreement, after which peers may write to it. */
@@ -24,7 +60,7 @@ static ww_status allocate(void **memory, ww_heap *heap, uint64_t size, uint64_t 
     if (taken && status == WW_OK) {
         *memory = heap->pe.base + offset;
     } else if (taken) {
-        ww_allocator_give(&heap->allocator, offset);
+        give(heap, offset);
     }
     return status;
 }
@@ -48,7 +84,7 @@ ww_status ww_heap_free(ww_heap *heap, void *memory) {
     }
     ww_status status = ww_heap_agree(heap, WW_TEAM_WORLD, &proposal);
     if (memory && status == WW_OK) {
-        ww_allocator_give(&heap->allocator, offset);
+        give(heap, offset);
     }
     return ww_heap_leave(heap, WW_BLOCKING, status);
 }

@@ -37,11 +37,16 @@ static void splice(ww_allocator *self, size_t index, size_t removed, ww_extent f
     }
 }
 
-static ww_status fail_full(const ww_allocator *self, uint64_t size) {
-    uint64_t largest = 0;
+ww_extent ww_allocator_largest_gap(const ww_allocator *self) {
+    ww_extent largest = {0};
     for (size_t i = 0; i < self->gaps.count; i++) {
-        largest = ww_max(largest, self->gaps.items[i].size);
+        largest = self->gaps.items[i].size > largest.size ? self->gaps.items[i] : largest;
     }
+    return largest;
+}
+
+static ww_status fail_full(const ww_allocator *self, uint64_t size) {
+    uint64_t largest = ww_allocator_largest_gap(self).size;
     return ww_fail(WW_ERR_NO_MEMORY,
                    "the heap has no room for %s: its largest gap is %s; raise WARPWAY_HEAP_SIZE",
                    ww_size_format(size).text, ww_size_format(largest).text);

@@ -20,6 +20,7 @@ void ww_allocator_close(ww_allocator *self);
 
 ww_status ww_allocator_take(uint64_t *offset, ww_allocator *self, uint64_t size,
                             uint64_t alignment);
+ww_extent ww_allocator_largest_gap(const ww_allocator *self);
 bool ww_allocator_has(const ww_allocator *self, uint64_t offset);
 /* Cannot fail, and undoes the take exactly. */
 void ww_allocator_give(ww_allocator *self, uint64_t offset);

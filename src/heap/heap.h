@@ -75,6 +75,10 @@ struct ww_heap {
     wwi_peer peers[WW_MAX_PES];
     ww_roster teams[WW_MOST_TEAMS];
     ww_allocator allocator;
+    pthread_mutex_t allocator_lock;
+    ww_extent loan;                   /* see ww_heap_borrow */
+    atomic_bool in_party;             /* this and the next are for group/party.c */
+    uint32_t party_calls[WW_MAX_PES]; /* made with each PE */
     ww_links links;
     ww_monitor monitor;
     ww_network *network; /* NULL in a job of one node */
@@ -142,6 +146,11 @@ void ww_heap_memory_release(ww_heap *heap);
 ww_status ww_heap_clear(ww_heap *heap, void *start, uint64_t size);
 ww_status ww_heap_write(ww_heap *heap, void *destination, const void *source, uint64_t size);
 ww_status ww_heap_read(ww_heap *heap, void *destination, const void *source, uint64_t size);
+
+/* alloc.c. Lends this PE alone up to `most` bytes of the largest gap, until they are given back.
+ * The allocator does not change, so it stays the same on every PE. */
+ww_extent ww_heap_borrow(ww_heap *heap, uint64_t most);
+void ww_heap_give_back(ww_heap *heap);
 
 /* issue.c. Every call runs between the first two, unless the first fails. */
 ww_status ww_heap_enter(ww_heap *heap, void *issuer);

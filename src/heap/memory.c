@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "heap/extras.h"
+#include "heap/mail.h"
 #include "heap/shared_memory.h"
 #include "platform/topology.h"
 
@@ -63,7 +64,7 @@ ww_status ww_heap_memory_plan(ww_heap *heap) {
 
 uint64_t ww_heap_stride(const ww_heap *heap, bool spans_nodes) {
     uint64_t scratch = spans_nodes ? (uint64_t)WWI_SCRATCH_AREAS * WWI_SCRATCH_SIZE : 0;
-    return ww_round_up(heap->pe.size + own_use(heap) + scratch,
+    return ww_round_up(heap->pe.size + own_use(heap) + scratch + sizeof(ww_mail),
                        heap->gpu ? heap->driver.granularity : WW_HUGE_PAGE);
 }
 
@@ -79,6 +80,7 @@ ww_status ww_heap_memory_create(int *descriptor, ww_heap *heap) {
     madvise(pinned, sizeof *heap->pinned, MADV_DONTFORK);
     WW_TRY(heap->gpu ? create_on_gpu(descriptor, heap) : create_on_host(descriptor, heap));
     pe->base = heap->bases[pe->number];
+    WW_TRY(ww_heap_clear(heap, ww_mail_of(heap), sizeof(ww_mail)));
     return ww_heap_clear(heap, wwi_state_of(pe), own_use(heap));
 }
 

@@ -144,6 +144,7 @@ ww_status ww_heap_new(ww_heap **heap, ww_context *context, int pe, int count) {
     made->pe = (ww_pe){.number = pe, .count = count};
     made->monitor.stop = -1;
     made->multicast_endpoint = WWI_NO_ENDPOINT;
+    pthread_mutex_init(&made->allocator_lock, NULL);
     pthread_mutex_init(&made->log_lock, NULL);
     pthread_mutex_init(&made->stream_lock, NULL);
     ww_links_init(&made->links, count);
@@ -220,6 +221,7 @@ void ww_heap_destroy(ww_heap *heap) {
         ww_context_leave(heap->context);
     }
     ww_allocator_close(&heap->allocator);
+    pthread_mutex_destroy(&heap->allocator_lock);
     pthread_mutex_destroy(&heap->log_lock);
     pthread_mutex_destroy(&heap->stream_lock);
     free(heap->cards);

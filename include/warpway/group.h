@@ -1,0 +1,75 @@
+/* Weights over a symmetric heap: a team loads a model and reads storage once in all, or a PE gets
+ * tensors from a peer that holds them. docs/group-load.md has more.
+ *
+ * These calls block, and a PE makes one at a time. Each borrows free room in the PE's own heap, and
+ * only those who take part need to do anything. Tensors lie on the heap's device, in any memory.
+ *
+ * A call succeeds on all who take part, or fails on all: on the PE at fault with its own status,
+ * and on the others with WW_ERR_PEER and its reason. The heap then still works, unless a PE died,
+ * left, or gave no sign of progress for WARPWAY_TIMEOUT_MS. */
+#ifndef WARPWAY_GROUP_H
+#define WARPWAY_GROUP_H
+
+#include <warpway/team.h>
+#include <warpway/transform.h>
+
+#define WW_MOST_HEAP_PATHS 32
+
+typedef struct ww_group_options {
+    size_t size;
+    /* As for ww_model_load_into. Its report gets what this PE read from storage. */
+    const ww_load_options *load;
+    /* The most to borrow of the heap. 0 leaves it to the library. */
+    uint64_t room;
+    /* If set, WW_MOST_HEAP_PATHS counts by ww_heap_path, to which the bytes from peers are added. */
+    uint64_t *received;
+} ww_group_options;
+
+/* Collective: ww_model_load_transformed, where each member has its own targets, or none. Each reads
+ * an even share of what any of them wants. They must have opened the same model.
+ *
+ * Unless all turn it off, a tensor that they read whole between them is checked against its
+ * checksum, even if each takes only a slice. */
+WW_API ww_status ww_group_load(ww_heap *heap, ww_team team, const ww_model *model,
+                               const ww_transform_target *targets, size_t count,
+                               const ww_group_options *options);
+
+/* In place of ww_group_load, for a member that cannot go on, say since its model did not open. The
+ * others fail with this reason. */
+WW_API void ww_group_decline(ww_heap *heap, ww_team team, const char *reason);
+
+/* A contiguous tensor. */
+typedef struct ww_peer_tensor {
+    ww_string name;
+    ww_dtype dtype;
+    uint32_t rank;
+    const uint64_t *shape;
+    void *data;
+} ww_peer_tensor;
+
+/* Offers tensors to `pe`, and returns when it has those that it wants. They must not change
+ * meanwhile. Unless both turn it off, the bytes in its memory are checked against those here. */
+WW_API ww_status ww_peer_send(ww_heap *heap, int pe, const ww_peer_tensor *tensors, size_t count,
+                              const ww_group_options *options);
+
+/* What a peer offers. It waits until this is passed to ww_offer_accept or ww_offer_decline, which
+ * free it. */
+typedef struct ww_offer ww_offer;
+
+/* Meets the ww_peer_send of `pe`. What the options point to must last as long as the offer. */
+WW_API ww_status ww_offer_await(ww_offer **offer, ww_heap *heap, int pe,
+                                const ww_group_options *options);
+
+/* In the sender's order. The offer owns these descriptions. NULL past the last. */
+WW_API size_t ww_offer_tensor_count(const ww_offer *offer);
+WW_API const ww_tensor *ww_offer_tensor(const ww_offer *offer, size_t index);
+
+/* Fills any of the offered tensors, in any order. Unless each has the name, dtype and shape of one,
+ * nothing is written. */
+WW_API ww_status ww_offer_accept(ww_offer *offer, const ww_peer_tensor *tensors, size_t count);
+WW_API void ww_offer_decline(ww_offer *offer, const char *reason);
+
+/* In place of ww_peer_send or ww_offer_await. The peer fails with this reason. */
+WW_API void ww_peer_decline(ww_heap *heap, int pe, const char *reason);
+
+#endif
