@@ -30,7 +30,7 @@ static ww_status check_sheet(ww_gpu_allocation *known, ww_context *context, cons
     uint64_t size = ((recast->rows - 1) * recast->destination_pitch) +
                     (recast->columns * WW_ELEMENT_BYTES(recast->to));
     WW_TRY(ww_check_on_device(known, context, tensor, recast->destination, size));
-    uint64_t bands = ww_round_up(recast->rows, WW_SCALE_BLOCK) / WW_SCALE_BLOCK;
+    uint64_t bands = ww_divide_up(recast->rows, WW_SCALE_BLOCK);
     return is_quantised(recast) ? ww_check_on_device(known, context, tensor, recast->scales,
                                                      bands * recast->scales_pitch)
                                 : WW_OK;

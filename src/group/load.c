@@ -129,7 +129,10 @@ static ww_status check(size_t *checked, ww_relay *relay, const ww_transform_targ
     }
     ww_status status = check_tensors(good, relay, model);
     for (size_t i = 0; i < count; i++) {
-        *checked += good[targets[i].tensor];
+        /* Chunks have checks of their own. */
+        size_t shard = model->tensors.items[targets[i].tensor].shard;
+        *checked +=
+            good[targets[i].tensor] || model->files.items[shard].about.format == WW_FORMAT_PACKED;
     }
     free(good);
     return status;

@@ -15,7 +15,7 @@ ww_status ww_schedule_open(ww_schedule *self, const ww_tensor *tensors, size_t c
     }
     for (size_t i = 0; i < count; i++) {
         self->first_chunks[i + 1] =
-            self->first_chunks[i] + (ww_round_up(tensors[i].bytes, WW_PACK_CHUNK) / WW_PACK_CHUNK);
+            self->first_chunks[i] + ww_divide_up(tensors[i].bytes, WW_PACK_CHUNK);
     }
     self->wants_size = (self->first_chunks[count] / 8) + 1;
     self->wants = calloc(self->wants_size, 1);
@@ -74,8 +74,8 @@ ww_status ww_schedule_cut(ww_schedule *self, unsigned suppliers, uint64_t part_s
     }
     /* A chunk goes to the share in which it starts, and may end past it. */
     uint64_t per_round = suppliers * ww_round_down(part_size - WW_PACK_CHUNK, ALIGNMENT);
-    self->rounds = ((length - 1) / per_round) + 1;
-    uint64_t share = ww_round_up(((length - 1) / (self->rounds * suppliers)) + 1, ALIGNMENT);
+    self->rounds = ww_divide_up(length, per_round);
+    uint64_t share = ww_round_up(ww_divide_up(length, self->rounds * suppliers), ALIGNMENT);
     uint64_t position = 0;
     for (size_t tensor = 0; tensor < self->tensor_count; tensor++) {
         for (uint64_t at = 0; at < self->tensors[tensor].bytes; at += WW_PACK_CHUNK) {
