@@ -21,7 +21,8 @@ typedef struct ww_group_options {
     const ww_load_options *load;
     /* The most to borrow of the heap. 0 leaves it to the library. */
     uint64_t room;
-    /* If set, WW_MOST_HEAP_PATHS counts by ww_heap_path, to which the bytes from peers are added. */
+    /* If set, WW_MOST_HEAP_PATHS counts by ww_heap_path, to which the bytes from peers are added.
+     */
     uint64_t *received;
 } ww_group_options;
 

@@ -31,8 +31,9 @@ static ww_status check_given(const ww_peer_tensor *tensor) {
     } else if (tensor->rank > 0 && !tensor->shape) {
         fault = "has a shape that is NULL";
     }
-    return fault ? ww_fail(WW_ERR_INVALID, "tensor \"%.*s\" %s", WW_STRING_SHOWN(tensor->name), fault)
-                 : WW_OK;
+    return fault
+               ? ww_fail(WW_ERR_INVALID, "tensor \"%.*s\" %s", WW_STRING_SHOWN(tensor->name), fault)
+               : WW_OK;
 }
 
 ww_status ww_catalog_write(ww_catalog *self, const ww_peer_tensor *tensors, size_t count) {
@@ -83,8 +84,9 @@ ww_status ww_catalog_read(ww_catalog *self) {
     if (!(self->by_name = ww_tensors_by_name(&repeat, self->tensors, self->count))) {
         return ww_fail_memory();
     }
-    return repeat ? ww_fail(WW_ERR_INVALID, "two tensors are named " WW_QUOTED, (*repeat)->name.text)
-                  : WW_OK;
+    return repeat
+               ? ww_fail(WW_ERR_INVALID, "two tensors are named " WW_QUOTED, (*repeat)->name.text)
+               : WW_OK;
 }
 
 void ww_catalog_close(ww_catalog *self) {
@@ -122,7 +124,8 @@ ww_status ww_catalog_match(size_t *number, const ww_catalog *self, const ww_peer
     }
     const ww_tensor *held = *found;
     if (held->dtype != wanted->dtype || held->rank != wanted->rank ||
-        (held->rank > 0 && memcmp(held->shape, wanted->shape, held->rank * sizeof *held->shape) != 0)) {
+        (held->rank > 0 &&
+         memcmp(held->shape, wanted->shape, held->rank * sizeof *held->shape) != 0)) {
         return ww_fail(WW_ERR_INVALID, "tensor " WW_QUOTED " is %s on PE %d, but its target is %s",
                        held->name.text, describe(held->dtype, held->shape, held->rank).text, holder,
                        describe(wanted->dtype, wanted->shape, wanted->rank).text);

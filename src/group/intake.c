@@ -122,7 +122,8 @@ static ww_status pull(const turn *self, ww_pull_list *pulls, const ww_piece *pie
 static uint64_t elements_before(const ww_recast *whole, uint64_t offset) {
     uint64_t distance = offset - ww_min(offset, whole->source);
     uint64_t column = distance % whole->source_pitch / WW_ELEMENT_BYTES(whole->from);
-    return ww_min((distance / whole->source_pitch * whole->columns) + ww_min(column, whole->columns),
+    return ww_min((distance / whole->source_pitch * whole->columns) +
+                      ww_min(column, whole->columns),
                   whole->rows * whole->columns);
 }
 

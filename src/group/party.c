@@ -292,7 +292,8 @@ ww_status ww_party_open(ww_party *party, ww_party_card card, unsigned spare_part
     WW_TRY(ww_party_meet(party));
     party->part_size = card.part_size;
     for (int rank = 0; rank < party->size; rank++) {
-        WW_TRY(ww_mail_read(party->heap, &party->cards[rank], party->pes[rank], place, sizeof card));
+        WW_TRY(
+            ww_mail_read(party->heap, &party->cards[rank], party->pes[rank], place, sizeof card));
         party->part_size = ww_min(party->part_size, party->cards[rank].part_size);
         party->verifies |= party->cards[rank].verifies != 0;
     }
@@ -328,10 +329,11 @@ ww_status ww_party_merge(ww_party *party, void *bytes, uint64_t size) {
 /* The complaint stays on its board until all have had the time to read it. */
 static ww_status hear_out(ww_party *party, ww_mail_slot *slots, int culprit) {
     complaint heard = {0};
-    ww_status status = culprit == party->rank
-                           ? WW_OK
-                           : ww_mail_read(party->heap, &heard, party->pes[culprit],
-                                          on_board(party, offsetof(board, complaint)), sizeof heard);
+    ww_status status =
+        culprit == party->rank
+            ? WW_OK
+            : ww_mail_read(party->heap, &heard, party->pes[culprit],
+                           on_board(party, offsetof(board, complaint)), sizeof heard);
     WW_TRY(status);
     party->step = LAST_STEP;
     if (tell(party, STEP, LAST_STEP) == WW_OK) {
@@ -343,10 +345,10 @@ static ww_status hear_out(ww_party *party, ww_mail_slot *slots, int culprit) {
 
 static ww_status exchange_verdicts(ww_party *party, uint32_t verdict, const complaint *own) {
     ww_mail_slot slots[WW_MAX_PES];
-    WW_TRY(verdict == FAILED ? ww_mail_write(party->heap,
-                                             on_board(party, offsetof(board, complaint)), own,
-                                             sizeof *own)
-                             : WW_OK);
+    WW_TRY(verdict == FAILED
+               ? ww_mail_write(party->heap, on_board(party, offsetof(board, complaint)), own,
+                               sizeof *own)
+               : WW_OK);
     WW_TRY(tell(party, VERDICT, verdict));
     WW_TRY(await(party, slots, VERDICT, true));
     int culprit = verdict == FAILED ? party->rank : -1;

@@ -43,8 +43,9 @@ static ww_status read_catalog(ww_offer *offer) {
     ww_catalog *catalog = &offer->catalog;
     WW_TRY(ww_catalog_read(catalog));
     offer->memory = (char **)calloc(catalog->count + 1, sizeof *offer->memory);
-    return offer->memory ? ww_schedule_open(&offer->relay.schedule, catalog->tensors, catalog->count)
-                         : ww_fail_memory();
+    return offer->memory
+               ? ww_schedule_open(&offer->relay.schedule, catalog->tensors, catalog->count)
+               : ww_fail_memory();
 }
 
 static ww_status sum_pieces(uint32_t *crcs, const ww_offer *offer, const ww_piece *pieces,
@@ -60,7 +61,8 @@ static ww_status sum_pieces(uint32_t *crcs, const ww_offer *offer, const ww_piec
     for (size_t i = 0; i < count; i++) {
         spans[i] = (ww_span){offer->memory[pieces[i].tensor] + pieces[i].offset, pieces[i].size};
     }
-    ww_status status = ww_checksum_spans(crcs, party->heap->context, spans, count, party->io.stream);
+    ww_status status =
+        ww_checksum_spans(crcs, party->heap->context, spans, count, party->io.stream);
     free(spans);
     return status;
 }
@@ -84,9 +86,9 @@ static ww_status copy_pieces(ww_relay *relay, char *buffer, const ww_piece *piec
         return ww_fail_memory();
     }
     for (size_t i = 0; i < count; i++) {
-        copies[i] = copy_of((uintptr_t)buffer + pieces[i].place,
-                            (uintptr_t)offer->memory[pieces[i].tensor] + pieces[i].offset,
-                            pieces[i].size);
+        copies[i] =
+            copy_of((uintptr_t)buffer + pieces[i].place,
+                    (uintptr_t)offer->memory[pieces[i].tensor] + pieces[i].offset, pieces[i].size);
     }
     ww_status status = ww_recast_run(heap->context, heap->gpu != NULL, copies, count);
     free(copies);
@@ -113,7 +115,8 @@ static ww_status send(ww_offer *offer, const ww_peer_tensor *tensors, size_t cou
     }
     relay->supply = copy_pieces;
     WW_TRY(ww_relay_open(
-        relay, (ww_party_card){.role = WW_ROLE_SENDER, .tensors = count, .subject = catalog->size}));
+        relay,
+        (ww_party_card){.role = WW_ROLE_SENDER, .tensors = count, .subject = catalog->size}));
     WW_TRY(ww_party_merge(relay->party, catalog->words, catalog->size));
     return ww_relay_run(relay);
 }
@@ -166,7 +169,8 @@ const ww_tensor *ww_offer_tensor(const ww_offer *offer, size_t index) {
 
 static ww_status sum_round(ww_relay *relay, const ww_round *round) {
     ww_offer *offer = relay->user;
-    if (!offer->crcs && !(offer->crcs = calloc(relay->schedule.pieces.count, sizeof *offer->crcs))) {
+    if (!offer->crcs &&
+        !(offer->crcs = calloc(relay->schedule.pieces.count, sizeof *offer->crcs))) {
         return ww_fail_memory();
     }
     return sum_pieces(offer->crcs + (round->pieces - relay->schedule.pieces.items), offer,
@@ -179,7 +183,8 @@ static ww_status add_target(ww_offer *offer, const ww_peer_tensor *target, size_
     WW_TRY(ww_catalog_match(&index, &offer->catalog, target, sender));
     const ww_tensor *tensor = &offer->catalog.tensors[index];
     if (offer->memory[index]) {
-        return ww_fail(WW_ERR_INVALID, "tensor " WW_QUOTED " is asked for twice", tensor->name.text);
+        return ww_fail(WW_ERR_INVALID, "tensor " WW_QUOTED " is asked for twice",
+                       tensor->name.text);
     }
     offer->memory[index] = target->data;
     ww_sheet sheet = {index, number, copy_of((uintptr_t)target->data, 0, tensor->bytes)};

@@ -50,8 +50,8 @@ static void *supply(void *argument) {
         (self->next_round * self->suppliers) + (uint64_t)(party->rank - self->first_supplier);
     size_t first = first_of(self, part);
     size_t count = first_of(self, part + 1) - first;
-    char *buffer = party->heap->pe.base + party->cards[party->rank].area +
-                   buffer_of(self, self->next_round);
+    char *buffer =
+        party->heap->pe.base + party->cards[party->rank].area + buffer_of(self, self->next_round);
     if (count > 0 && self->supply(self, buffer, self->schedule.pieces.items + first,
                                   self->crcs + first, count) != WW_OK) {
         self->outcome = *ww_error_last();
@@ -117,7 +117,7 @@ ww_status ww_relay_run(ww_relay *self) {
         return ww_fail_memory();
     }
     party->total = schedule->bytes;
-    self->io = (ww_io_options){sizeof self->io, party->io.via,  party->io.stream,
+    self->io = (ww_io_options){sizeof self->io, party->io.via, party->io.stream,
                                &self->report,   note_progress, self};
     WW_TRY(start_supply(self, 0));
     for (uint64_t round = 0; round < schedule->rounds; round++) {
