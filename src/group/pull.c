@@ -36,7 +36,7 @@ static ww_status finish(batch *self) {
 static void tally(const ww_party *party, int pe, uint64_t bytes) {
     const ww_heap *heap = party->heap;
     wwi_facts get = {.op = WWI_GET, .flags = heap->pe.flags, .local_is_own = true};
-    ww_heap_path far = heap->network ? wwi_choose_network(&get, WWI_NO_OBSTACLE).path : WW_HEAP_CFT;
+    ww_heap_path far = wwi_choose_network(&get, WWI_NO_OBSTACLE).path;
     if (party->options.received && pe != heap->pe.number) {
         party->options.received[heap->bases[pe] ? WW_HEAP_PEER : far] += bytes;
     }

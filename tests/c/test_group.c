@@ -545,6 +545,7 @@ static void fail_by_calls(job *self) {
     clear_options(last);
     last->options.room = (128 * KIB) + (last->context->settings.node_size ? 64 * KIB : 0);
     last->io.progress = cancel_midway;
+    last->io.via = "staged";
     inject((fault_plan){.kind = FAULT_SLOW});
     on_all(self, load);
     inject((fault_plan){0});

@@ -1,0 +1,181 @@
+/* Group loads, and weights from a peer, for warpway._group. */
+#include "heap.h"
+#include "load.h"
+
+/* It points into itself. */
+typedef struct call {
+    ww_heap *heap;
+    ww_io_options io;
+    ww_load_options load;
+    ww_group_options options;
+    int verify;
+    size_t checked;
+    uint64_t received[WW_MOST_HEAP_PATHS];
+} call;
+
+/* A heap, and then a stream, a report and whether to verify. */
+#define CALL_FORMAT "O&(KO&p)"
+#define CALL_FIELDS(self)                                                                          \
+    to_heap, &(self).heap, &(self).io.stream, to_report, &(self).io.report, &(self).verify
+
+static void link_options(call *self) {
+    self->io.size = sizeof self->io;
+    self->load = (ww_load_options){sizeof self->load, self->verify ? WW_SWITCH_ON : WW_SWITCH_OFF,
+                                   &self->checked, &self->io};
+    self->options = (ww_group_options){
+        .size = sizeof self->options, .load = &self->load, .received = self->received};
+}
+
+/* Regains the GIL. Gives how many tensors were checked, and the bytes of each heap path. */
+static PyObject *outcome_of(const call *self, ww_status status) {
+    if (!regain_gil(&self->io)) {
+        return NULL;
+    }
+    PyObject *paths = status == WW_OK ? PyList_New(0) : raise_error(status);
+    for (ww_heap_path path = 0; paths && ww_heap_path_name(path); path++) {
+        paths = append(paths, Py_BuildValue("sK", ww_heap_path_name(path),
+                                            (unsigned long long)self->received[path]));
+    }
+    return paths ? Py_BuildValue("nN", (Py_ssize_t)self->checked, paths) : NULL;
+}
+
+static PyObject *group_load(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    call self = {0};
+    ww_team team = 0;
+    void *model = NULL;
+    const char *targets = NULL;
+    Py_ssize_t size = 0;
+    if (!PyArg_ParseTuple(arguments, CALL_FORMAT "iO&y#z", CALL_FIELDS(self), &team, to_model,
+                          &model, &targets, &size, &self.io.via)) {
+        return NULL;
+    }
+    link_options(&self);
+    release_gil(&self.io);
+    return outcome_of(&self,
+                      ww_group_load(self.heap, team, model, (const ww_transform_target *)targets,
+                                    (size_t)size / sizeof(ww_transform_target), &self.options));
+}
+
+static PyObject *decline(PyObject *arguments, void (*function)(ww_heap *, int, const char *)) {
+    ww_heap *heap = NULL;
+    int whom = 0;
+    const char *reason = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&iy", to_heap, &heap, &whom, &reason)) {
+        return NULL;
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    function(heap, whom, reason);
+    PyEval_RestoreThread(thread);
+    Py_RETURN_NONE;
+}
+
+static PyObject *group_decline(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    return decline(arguments, ww_group_decline);
+}
+
+static PyObject *peer_decline(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    return decline(arguments, ww_peer_decline);
+}
+
+/* From a list of (name, dtype, shape, address), into whose bytes the result points. */
+static ww_peer_tensor *to_tensors(size_t *count, PyObject *list) {
+    Py_ssize_t size = PyList_Size(list);
+    ww_peer_tensor *tensors = size < 0 ? NULL : PyMem_Calloc((size_t)size + 1, sizeof *tensors);
+    if (!tensors) {
+        return size < 0 ? NULL : (ww_peer_tensor *)PyErr_NoMemory();
+    }
+    for (Py_ssize_t i = 0; i < size; i++) {
+        ww_peer_tensor *tensor = &tensors[i];
+        Py_ssize_t name_size = 0;
+        Py_ssize_t shape_size = 0;
+        if (!PyArg_ParseTuple(PyList_GetItem(list, i), "y#O&y#K", &tensor->name.text, &name_size,
+                              to_dtype, &tensor->dtype, &tensor->shape, &shape_size,
+                              &tensor->data)) {
+            PyMem_Free(tensors);
+            return NULL;
+        }
+        tensor->name.size = (size_t)name_size;
+        tensor->rank = (uint32_t)((size_t)shape_size / sizeof *tensor->shape);
+    }
+    *count = (size_t)size;
+    return tensors;
+}
+
+static PyObject *peer_send(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    call self = {0};
+    int pe = 0;
+    PyObject *list = NULL;
+    size_t count = 0;
+    ww_peer_tensor *tensors =
+        PyArg_ParseTuple(arguments, CALL_FORMAT "iO", CALL_FIELDS(self), &pe, &list)
+            ? to_tensors(&count, list)
+            : NULL;
+    if (!tensors) {
+        return NULL;
+    }
+    link_options(&self);
+    release_gil(&self.io);
+    PyObject *result =
+        outcome_of(&self, ww_peer_send(self.heap, pe, tensors, count, &self.options));
+    PyMem_Free(tensors);
+    return result;
+}
+
+static PyObject *describe_offer(const ww_offer *offer) {
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; list && i < ww_offer_tensor_count(offer); i++) {
+        const ww_tensor *tensor = ww_offer_tensor(offer, i);
+        list =
+            append(list, Py_BuildValue("s#sy#K", tensor->name.text, (Py_ssize_t)tensor->name.size,
+                                       ww_dtype_name(tensor->dtype), tensor->shape,
+                                       (Py_ssize_t)(tensor->rank * sizeof *tensor->shape),
+                                       (unsigned long long)tensor->bytes));
+    }
+    return list;
+}
+
+/* `choose` is given the offer, and returns its targets or, as bytes, why it declines. */
+static PyObject *answer(call *self, ww_offer *offer, PyObject *choose) {
+    PyObject *chosen = PyObject_CallFunction(choose, "N", describe_offer(offer));
+    const char *reason = chosen && PyBytes_Check(chosen) ? PyBytes_AsString(chosen) : NULL;
+    size_t count = 0;
+    ww_peer_tensor *tensors = chosen && !reason ? to_tensors(&count, chosen) : NULL;
+    release_gil(&self->io);
+    ww_status status = WW_OK;
+    if (tensors) {
+        status = ww_offer_accept(offer, tensors, count);
+    } else {
+        ww_offer_decline(offer, reason);
+    }
+    PyObject *result = outcome_of(self, status);
+    PyMem_Free(tensors);
+    Py_XDECREF(chosen);
+    return result;
+}
+
+static PyObject *peer_receive(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    call self = {0};
+    int pe = 0;
+    PyObject *choose = NULL;
+    if (!PyArg_ParseTuple(arguments, CALL_FORMAT "iO", CALL_FIELDS(self), &pe, &choose)) {
+        return NULL;
+    }
+    link_options(&self);
+    release_gil(&self.io);
+    ww_offer *offer = NULL;
+    ww_status status = ww_offer_await(&offer, self.heap, pe, &self.options);
+    if (status != WW_OK) {
+        return outcome_of(&self, status);
+    }
+    regain_gil(&self.io);
+    return answer(&self, offer, choose);
+}
+
+PyMethodDef group_functions[] = {
+    {"group_load", group_load, METH_VARARGS, NULL},
+    {"group_decline", group_decline, METH_VARARGS, NULL},
+    {"peer_send", peer_send, METH_VARARGS, NULL},
+    {"peer_receive", peer_receive, METH_VARARGS, NULL},
+    {"peer_decline", peer_decline, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
