@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 
 import safetensors.torch
-
 import warpway
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"

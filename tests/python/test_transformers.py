@@ -7,10 +7,9 @@ import weakref
 import pytest
 import safetensors.torch
 import torch
+import warpway
 from checkpoints import SMALL_DECODER, SMOL, download, edit_config, pack
 from files import assert_same
-
-import warpway
 
 # On a GPU, transformers would fetch kernels from the hub.
 os.environ["USE_HUB_KERNELS"] = "0"

@@ -17,10 +17,9 @@ import hub_server
 import pytest
 import safetensors.torch
 import torch
+import warpway
 from checkpoints import SMALL_DECODER, SMOL, download, edit_config, pack
 from files import assert_same, raws, write
-
-import warpway
 from warpway import _shards
 from warpway._model import Model
 

@@ -1,6 +1,6 @@
 """PyTorch stand-ins for the CPU kernels that vLLM's wheel, which is built for CUDA, lacks.
 
-They do greedy decoding's bookkeeping and attention, and none of them touches the loading of weights.
+They do the bookkeeping and attention of greedy decoding. None touches the loading of weights.
 """
 
 import itertools
