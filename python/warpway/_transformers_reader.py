@@ -113,7 +113,7 @@ class Reader:
         self.was_used = True
         entry = cast(stored.entry, float_code(dtype))
         self._count += 1
-        self._unread[self._count] = Request(stored.shard, entry, device or "cpu")
+        self._unread[self._count] = Request(stored.shard, entry, device)
         return partial(self._collect, self._count, dtype)
 
     def _collect(self, number: int, dtype: torch.dtype | None) -> torch.Tensor:
@@ -155,7 +155,7 @@ def _stand_in() -> None:
         thread_pool: Any, tensor: Any, device: Any = None, dtype: Any = None, **options: Any
     ) -> Any:
         if isinstance(tensor, Stored) and options.get("sharding_op") is None:
-            return tensor.reader.request(tensor, device, dtype)
+            return tensor.reader.request(tensor, "cpu" if device is None else device, dtype)
         return their_spawn(thread_pool, tensor, device, dtype, **options)
 
     modeling_utils.safe_open = safe_open

@@ -1,6 +1,7 @@
 """`warpway.transformers.from_pretrained` against transformers' own."""
 
 import os
+import sys
 import threading
 import weakref
 
@@ -141,11 +142,14 @@ def test_variants_generation_config_and_a_dtype_from_packed_headers(folder):
 
 def test_a_device_map_places_each_tensor(folder, device):
     model_class = small_model(folder)
-    places = {"model.layers": device, "model.norm": device, "model.rotary_emb": device}
+    # By number, as device_map="auto" names a GPU.
+    place = "cpu" if device == "cpu" else torch.device(device).index
+    places = dict.fromkeys(["model.layers", "model.norm", "model.rotary_emb"], place)
     places |= {"model.embed_tokens": "cpu", "lm_head": "cpu"}
     ours = from_pretrained(folder, device_map=places)
     assert ours.model.layers[0].mlp.up_proj.weight.device == torch.device(device)
-    assert_same(observe(ours), observe(model_class.from_pretrained(folder, device_map=places)))
+    theirs = model_class.from_pretrained(folder, device_map=places)
+    assert torch.equal(ours(TOKENS).logits, theirs(TOKENS).logits)
     with pytest.raises(ValueError, match="give only one"):
         from_pretrained(folder, device=device, device_map=places)
 
@@ -153,7 +157,7 @@ def test_a_device_map_places_each_tensor(folder, device):
 def test_remote_code_runs_only_when_asked(folder, monkeypatch):
     small_model(folder)
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(folder / "code"))
-    monkeypatch.setattr("sys.path", [*os.sys.path])
+    monkeypatch.setattr("sys.path", [*sys.path])
     (folder / "own.py").write_text(
         f"import transformers\nopen({str(folder / 'ran')!r}, 'w').close()\n"
         "class Config(transformers.LlamaConfig):\n    model_type = 'own'\n"

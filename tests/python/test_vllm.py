@@ -135,9 +135,10 @@ def vllm(tmp_path_factory):
 @pytest.fixture
 def log(vllm, caplog):
     logger = logging.getLogger("vllm.warpway")
-    logger.addHandler(caplog.handler)
+    # As a filter, since each engine clears the handlers.
+    logger.addFilter(caplog.handler.handle)
     yield caplog
-    logger.removeHandler(caplog.handler)
+    logger.removeFilter(caplog.handler.handle)
 
 
 @contextlib.contextmanager
@@ -233,11 +234,12 @@ def test_packed_shards_reload_and_serve_as_a_draft(vllm, folder, log):
         draft_config = ModelConfig(str(folder / "packed"), skip_tokenizer_init=True)
         draft_config.maybe_untie_word_embeddings()
         # As the drafter does, whose own loop needs a GPU.
-        draft = get_model(
-            vllm_config=vllm.config.replace(config, model_config=draft_config),
-            load_config=get_draft_load_config(config),
-            prefix="draft_model",
-        )
+        with vllm.config.set_current_vllm_config(config):
+            draft = get_model(
+                vllm_config=vllm.config.replace(config, model_config=draft_config),
+                load_config=get_draft_load_config(config),
+                prefix="draft_model",
+            )
         parameters = dict(draft.named_parameters())
         assert_same(parameters, {name: expected[first][name] for name in parameters})
     assert log.text.count("Warpway read") == 3
@@ -357,7 +359,7 @@ def serve(folder, *arguments, **variables):
         port = probe.getsockname()[1]
     command = [Path(sys.executable).with_name("vllm"), "serve", *arguments, "--enforce-eager"]
     command += ["--host=127.0.0.1", f"--port={port}", "--tensor-parallel-size=2"]
-    command += [f"--{name}={json.dumps(value)}" for name, value in ENGINE.items()]
+    command += [f"--{name.replace('_', '-')}={json.dumps(value)}" for name, value in ENGINE.items()]
     variables = os.environ | {"VLLM_ENABLE_V1_MULTIPROCESSING": "1"} | variables
     with (folder / "log").open("w+") as log:
         server = subprocess.Popen(
