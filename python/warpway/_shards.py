@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
 import torch
 
@@ -27,7 +26,9 @@ class Shards(Transfer):
         super().__init__(None, via, verify)  # type: ignore[arg-type]
         self.report: Report | None = None
 
-    def read(self, shard: Model, framework: Framework, entries: Sequence[Entry]) -> dict[str, Any]:
+    def read(
+        self, shard: Model, framework: Framework, entries: Sequence[Entry]
+    ) -> dict[str, torch.Tensor]:
         self._model = shard
         in_file_order = sorted(entries, key=lambda entry: entry.number)
         tensors = self.create(framework, in_file_order)

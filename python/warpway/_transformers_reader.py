@@ -103,9 +103,7 @@ class Reader:
         self.was_used = True
         with self._lock:
             host = open_framework("torch", "cpu")
-            tensor: torch.Tensor
-            (tensor,) = self._shards.read(stored.shard, host, [stored.entry]).values()
-            return tensor
+            return self._shards.read(stored.shard, host, [stored.entry])[stored.entry.name]
 
     def request(
         self, stored: Stored, device: object, dtype: torch.dtype | None
