@@ -14,7 +14,7 @@ PYTEST = PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(CURDIR)/$(BUILD)/bytecod
 	PYTHONPATH=$(CURDIR)/$(BUILD)/python $(VENV)/bin/pytest
 
 .PHONY: bench bench-heap bench-packed bench-proxy bench-site bench-storage
-.PHONY: sanitized-build threads-build test-heap test-packaging test-rdma
+.PHONY: sanitized-build threads-build test-heap test-packaging test-rdma test-vllm
 .PHONY: all deps demo test test-build test-sanitized test-threads lint check-cft wheel gpu-kit clean
 
 all: deps
@@ -77,6 +77,14 @@ test-threads: threads-build
 # One boot of an emulated machine that has Soft-RoCE.
 test-rdma: test-build
 	GUEST_CACHE=$${GUEST_CACHE:-$(BUILD)/guest} tests/with-soft-roce tests/on-rdma $(BUILD)
+
+# vLLM pins its own PyTorch, so it has an environment of its own, of about 9 GB.
+test-vllm: wheel
+	test -x $(BUILD)/vllm/bin/pip || python3 -m venv $(BUILD)/vllm
+	$(BUILD)/vllm/bin/pip install --quiet --no-compile -r tools/vllm-requirements.txt
+	$(BUILD)/vllm/bin/pip install --quiet --no-deps --force-reinstall $(BUILD)/wheel/*.whl
+	WARPWAY_TEST_VLLM=1 PYTHONDONTWRITEBYTECODE= $(BUILD)/vllm/bin/pytest $(PYTEST_FLAGS) \
+		tests/python/test_vllm.py
 
 lint: test-build $(VENV)/test-requirements.installed $(VENV)/lint-requirements.installed
 	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" tools/lint $(BUILD)

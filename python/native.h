@@ -11,6 +11,7 @@
 
 extern PyMethodDef dlpack_functions[];
 extern PyMethodDef file_functions[];
+extern PyMethodDef group_functions[];
 extern PyMethodDef heap_functions[];
 extern PyMethodDef heap_io_functions[];
 extern PyMethodDef inspect_functions[];

@@ -17,6 +17,7 @@
 #include <warpway/doctor.h>
 #include <warpway/dtype.h>
 #include <warpway/endpoint.h>
+#include <warpway/group.h>
 #include <warpway/heap.h>
 #include <warpway/heap_io.h>
 #include <warpway/io.h>

@@ -5,6 +5,7 @@ from types import ModuleType
 
 from . import _native
 from ._file import File
+from ._group import receive_weights, send_weights
 from ._heap import Heap, PathCount
 from ._heap_file import HeapFile
 from ._inspect import FileInfo, ModelInfo, TensorInfo, inspect
@@ -48,15 +49,17 @@ __all__ = [
     "last_report",
     "load",
     "load_into",
+    "receive_weights",
     "safe_open",
     "save",
     "save_async",
+    "send_weights",
     "trim",
 ]
 
 
 def __getattr__(name: str) -> ModuleType:
     # On demand, so that importing warpway does not import PyTorch.
-    if name == "torch":
-        return importlib.import_module("warpway.torch")
+    if name in ("torch", "transformers"):
+        return importlib.import_module(f"warpway.{name}")
     raise AttributeError(f"module 'warpway' has no attribute {name!r}")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ._framework import Framework, open_framework
+from ._group import Group, load_as_group
 from ._model import Entry, Model, Paths
 from ._transfer import Transfer
 from ._transform import Quantize, Slices, transform
@@ -23,6 +24,7 @@ def load(
     dtype: object = None,
     quantize: Quantize = None,
     slices: Slices = None,
+    group: Group | None = None,
     via: str | None = None,
     verify: bool = True,
 ) -> dict[str, Any]:
@@ -39,12 +41,20 @@ def load(
             `FP8`. Each tensor X so chosen is followed by its scales, as X_scale_inv.
         slices: maps names and glob patterns to a `Slice`, a `Shard`, or None for all of it. A
             tensor takes the entry that names it, or else the first that matches.
+        group: a `Heap` or a `Team`, whose members all make this call, each with its own names and
+            transforms. They read the model once between them, onto the heap's device.
         via: a path, which then runs or fails. The default chooses; see `last_report()`.
         verify: whether to check the tensors against their checksums, if the files have any.
     """
+
+    def choose(model: Model) -> list[Entry]:
+        return transform(model, model.select(names), dtype, quantize, slices)
+
+    if group is not None:
+        return load_as_group(group, path, device, framework, choose, via, verify)
     target = open_framework(framework, device)
     model = Model(path)
-    entries = transform(model, model.select(names), dtype, quantize, slices)
+    entries = choose(model)
     tensors = Transfer(model, via, verify).create(target, entries)
     return {entry.name: tensor for entry, tensor in zip(entries, tensors, strict=True)}
 
@@ -62,7 +72,7 @@ def iter_tensors(
     verify: bool = True,
     window_bytes: int = WINDOW_BYTES,
 ) -> Iterator[tuple[str, Any]]:
-    """Yields (name, tensor) in file order, with the other arguments of `load`.
+    """Yields (name, tensor) in file order, with the other arguments of `load` but `group`.
 
     It holds at most `window_bytes` of tensors that it has not yet yielded, or one tensor and its
     scales if they are larger. A tensor belongs to the caller, and stays valid while it is kept.
