@@ -1,6 +1,7 @@
 """The vLLM plug-in. Most of this needs the environment of `make test-vllm`."""
 
 import contextlib
+import io
 import json
 import logging
 import os
@@ -133,12 +134,13 @@ def vllm(tmp_path_factory):
 
 
 @pytest.fixture
-def log(vllm, caplog):
-    logger = logging.getLogger("vllm.warpway")
-    # As a filter, since each engine clears the handlers.
-    logger.addFilter(caplog.handler.handle)
-    yield caplog
-    logger.removeFilter(caplog.handler.handle)
+def log(vllm):
+    """What the plug-in logs. It is caught by a filter, since each engine clears the handlers."""
+    logger, text = logging.getLogger("vllm.warpway"), io.StringIO()
+    catch = logging.StreamHandler(text).handle
+    logger.addFilter(catch)
+    yield text.getvalue
+    logger.removeFilter(catch)
 
 
 @contextlib.contextmanager
@@ -201,13 +203,12 @@ def test_a_real_model_gives_the_default_loaders_parameters_and_logits(vllm, fold
         expected = observe(vllm, llm, the_capital_of_france_is)
     assert expected["tokens"][0] == paris
     assert expected["logits"].shape == (3, 49152)
-    assert not log.text
+    assert not log()
     for path in (SMOL, pack(download(SMOL), folder / "packed")):
         with engine(vllm, path, "warpway", model_loader_extra_config={"via": "mapped"}) as llm:
             assert_same(observe(vllm, llm, the_capital_of_france_is), expected)
-        assert f"Warpway read {path} to cpu" in log.text
-        assert "mapped" in log.text
-        log.clear()
+        assert f"Warpway read {path} to cpu" in log()
+        assert "mapped" in log().rpartition("Warpway read")[2]
 
 
 def test_packed_shards_reload_and_serve_as_a_draft(vllm, folder, log):
@@ -242,7 +243,7 @@ def test_packed_shards_reload_and_serve_as_a_draft(vllm, folder, log):
             )
         parameters = dict(draft.named_parameters())
         assert_same(parameters, {name: expected[first][name] for name in parameters})
-    assert log.text.count("Warpway read") == 3
+    assert log().count("Warpway read") == 3
 
 
 def test_sources_give_what_the_default_loader_gives_in_its_order(vllm, folder, log):
@@ -269,7 +270,7 @@ def test_sources_give_what_the_default_loader_gives_in_its_order(vllm, folder, l
     assert [name for name, _ in ours] == [name for name, _ in theirs]
     assert [name for name, _ in ours[-3:]] == ["tower.a", "tower.z", "extra.weight"]
     assert_same(dict(ours), dict(theirs))
-    assert f"Warpway leaves {folder} to vLLM: it holds pickles" in log.text
+    assert f"Warpway leaves {folder} to vLLM: it holds pickles" in log()
 
 
 def test_other_ranks_experts_and_unused_weights_are_not_read(vllm, folder, log):
@@ -279,7 +280,16 @@ def test_other_ranks_experts_and_unused_weights_are_not_read(vllm, folder, log):
     rank.local_expert_ids = {1, 2}
     tensors = dict(weights_of(rank, folder, is_unused_weight=lambda name: name == "unused"))
     assert raws(tensors) == {name: expected[name] for name in names[1:3]}
-    assert "to cpu: 200 B" in log.text
+    assert "to cpu: 200 B" in log()
+
+
+def test_several_ranks_share_the_page_cache_unless_told_otherwise(vllm, monkeypatch):
+    assert loader()._via() is None
+    monkeypatch.setattr("torch.distributed.is_initialized", lambda: True)
+    monkeypatch.setattr("torch.distributed.get_world_size", lambda: 2)
+    assert (loader()._via(), loader(via="direct")._via()) == ("staged", "direct")
+    monkeypatch.setenv("WARPWAY_VIA", "direct")
+    assert loader()._via() is None
 
 
 def test_damage_stops_the_load_unless_verify_is_off(vllm, folder):
