@@ -45,6 +45,7 @@ static ww_status compare_models(ww_party *party) {
     return WW_OK;
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter)
 static ww_status read_pieces(ww_relay *relay, char *buffer, const ww_piece *pieces, uint32_t *crcs,
                              size_t count) {
     ww_context *context = relay->party->heap->context;

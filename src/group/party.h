@@ -25,6 +25,16 @@ typedef struct ww_party_card {
     uint64_t subject; /* a model's fingerprint, or the size of an offer's list */
 } ww_party_card;
 
+typedef struct ww_complaint {
+    ww_error error;
+    bool is_common;
+} ww_complaint;
+
+typedef struct ww_board {
+    ww_party_card card;
+    ww_complaint complaint;
+} ww_board;
+
 typedef struct ww_party {
     ww_heap *heap;
     int size;
@@ -49,6 +59,11 @@ typedef struct ww_party {
     /* Set before a failure that every member finds for itself, so that all give the same. */
     bool failure_is_common;
 } ww_party;
+
+/* The offset of every PE's ww_board. */
+static inline uint64_t ww_party_board(const ww_party *party) {
+    return (uint64_t)(ww_mail_of(party->heap)->board - party->heap->pe.base);
+}
 
 /* After either has succeeded, the member must reach ww_party_conclude and then ww_party_close. */
 ww_status ww_party_of_team(ww_party **party, ww_heap *heap, ww_team team);

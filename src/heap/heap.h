@@ -77,7 +77,7 @@ struct ww_heap {
     ww_allocator allocator;
     pthread_mutex_t allocator_lock;
     ww_extent loan;                   /* see ww_heap_borrow */
-    atomic_bool in_party;             /* this and the next are for group/party.c */
+    atomic_bool in_party;             /* this and the next are for src/group */
     uint32_t party_calls[WW_MAX_PES]; /* made with each PE */
     ww_links links;
     ww_monitor monitor;

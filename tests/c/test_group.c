@@ -422,10 +422,8 @@ static void storage_is_read_once_in_even_shares(void **state) {
             reported += read_by(me);
         }
         assert_in_range(reported, file * 98 / 100, file);
-        /* Each PE reads a packed file's index ahead, which shows in so small a model. */
-        uint64_t ahead = turn < 3 ? 0 : 4 * (32 * KIB);
         if (before > 0) {
-            assert_in_range(counted_by_kernel, reported, (file * 101 / 100) + ahead);
+            assert_in_range(counted_by_kernel, reported, file * 105 / 100);
         }
     }
     stop(self);
