@@ -97,8 +97,10 @@ static ww_status read_entry(ww_packed_entry *entry, lister *self, const ww_tenso
         offset + sizeof *entry > self->entries_offset + self->entries_size) {
         self->indexed = file;
         self->entries_offset = offset;
+        /* The rest of this tensor's, or a page of small tensors'. */
+        uint64_t rest = (ww_divide_up(tensor->bytes, WW_PACK_CHUNK) - chunk) * sizeof *entry;
         int error = ww_file_read(&self->entries_size, file->file, self->entries,
-                                 sizeof self->entries, offset);
+                                 ww_min(sizeof self->entries, ww_max(rest, 4 * WW_KIB)), offset);
         if (error) {
             return ww_fail_system(error, file->about.path, "read the index");
         }
