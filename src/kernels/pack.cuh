@@ -4,6 +4,9 @@
 
 #include "kernels/code_lengths.cuh"
 
+/* As many as shared memory has room for. */
+constexpr int blocks_per_multiprocessor = 6;
+
 union pack_memory {
     merge_lists lists;
     stored_chunk chunk;
@@ -22,11 +25,9 @@ static __device__ __noinline__ uint4 gather_group(const uint8_t *bytes, uint32_t
 
 static __device__ uint4 load_group(const ww_pack_task &task, uint32_t group) {
     uint32_t at = group * WW_PACK_GROUP;
-    if (at + WW_PACK_GROUP <= task.plain_size && task.plain % WW_PACK_GROUP == 0) {
-        return __ldg((const uint4 *)task.plain + group);
-    }
-    return at < task.plain_size ? gather_group((uint8_t *)task.plain + at, task.plain_size - at)
-                                : uint4{};
+    return at + WW_PACK_GROUP <= task.plain_size && task.plain % WW_PACK_GROUP == 0
+               ? __ldg((const uint4 *)task.plain + group)
+               : gather_group((uint8_t *)task.plain + at, task.plain_size - at);
 }
 
 /* Calls `on_group` for each group of this thread's stream, and `on_symbol` for each symbol. The
@@ -35,26 +36,34 @@ template <int width, typename OnGroup, typename OnSymbol>
 static __device__ void walk_stream(const ww_pack_task &task, OnGroup on_group, OnSymbol on_symbol) {
     constexpr int elements = WW_PACK_GROUP / width;
     constexpr int shift = width == 1 ? 0 : (8 * width) - 9;
+    constexpr uint32_t in_flight = width == 1 ? 2 : 4;
+    uint32_t whole = task.plain % WW_PACK_GROUP == 0 ? task.plain_size / WW_PACK_GROUP : 0;
     uint32_t group = threadIdx.x;
-    uint4 now = load_group(task, group);
-    uint4 next = load_group(task, group + streams);
 #pragma unroll 1
-    for (; group < task.plain_size / WW_PACK_GROUP; group += streams) {
-        uint4 later = load_group(task, group + (2 * streams));
-        on_group(group, now);
-        uint32_t words[] = {now.x, now.y, now.z, now.w};
+    for (; group + ((in_flight - 1) * streams) < whole; group += in_flight * streams) {
+        uint4 loaded[in_flight];
 #pragma unroll
-        for (int i = 0; i < elements; i++) {
-            on_symbol((words[i * width / 4] >> ((8 * (i * width % 4)) + shift)) & 255,
-                      i % 3 == 2 || i + 1 == elements);
+        for (uint32_t turn = 0; turn < in_flight; turn++) {
+            loaded[turn] = __ldg((const uint4 *)task.plain + group + (turn * streams));
         }
-        now = next;
-        next = later;
+#pragma unroll
+        for (uint32_t turn = 0; turn < in_flight; turn++) {
+            on_group(group + (turn * streams), loaded[turn]);
+            uint32_t words[] = {loaded[turn].x, loaded[turn].y, loaded[turn].z, loaded[turn].w};
+#pragma unroll
+            for (int i = 0; i < elements; i++) {
+                on_symbol((words[i * width / 4] >> ((8 * (i * width % 4)) + shift)) & 255,
+                          ((turn * elements) + i) % 3 == 2 ||
+                              (turn + 1 == in_flight && i + 1 == elements));
+            }
+        }
     }
-    if (group * WW_PACK_GROUP < task.plain_size) {
-        on_group(group, now);
 #pragma unroll 1
-        for (uint32_t at = group * WW_PACK_GROUP; at < task.plain_size; at += width) {
+    for (; group * WW_PACK_GROUP < task.plain_size; group += streams) {
+        on_group(group, load_group(task, group));
+        uint32_t end = min((group + 1) * WW_PACK_GROUP, task.plain_size);
+#pragma unroll 1
+        for (uint32_t at = group * WW_PACK_GROUP; at < end; at += width) {
             const uint8_t *top = (const uint8_t *)task.plain + at + width - 1;
             on_symbol(width == 1 ? *top : ((*top << 1) | (top[-1] >> 7)) & 255, true);
         }
@@ -201,7 +210,8 @@ static __device__ uint32_t encode_chunk(pack_memory &memory, uint32_t *symbols,
     return planes.end;
 }
 
-extern "C" __global__ void __launch_bounds__(WW_PACK_STREAMS) ww_pack(ww_pack_job job) {
+extern "C" __global__ void __launch_bounds__(WW_PACK_STREAMS, blocks_per_multiprocessor)
+    ww_pack(ww_pack_job job) {
     __shared__ pack_memory memory;
     __shared__ uint32_t symbols[256]; /* the count of each, and then its code */
     ww_pack_task task = fetch_task(job);
