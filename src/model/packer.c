@@ -225,9 +225,9 @@ static ww_status put_batches(ww_packer *self, cursor rest, const ww_io_options *
 /* If the GPU cannot pack, or has no room to, it gets none. Its chunks then go through the host. */
 static ww_status take_scratch(batch *work, uint64_t size, bool for_gpu) {
     ww_context *context = work->context;
-    WW_TRY(ww_scratch_take(&work->scratch[0], context, false, size));
+    WW_TRY(ww_scratch_take(&work->scratch[0], context, WW_SCRATCH_HOST, size));
     ww_status status = for_gpu && !*ww_gpu_about(context->gpu)->kernel_fault
-                           ? ww_scratch_take(&work->scratch[1], context, true, size)
+                           ? ww_scratch_take(&work->scratch[1], context, WW_SCRATCH_GPU, size)
                            : WW_OK;
     work->room[0] = work->scratch[0]->memory;
     work->room[1] = work->scratch[1] ? work->scratch[1]->memory : NULL;
