@@ -87,9 +87,11 @@ static void print_check(const check *self) {
     printf("%zu tensor%s: %zu good, %zu bad, %zu not checked\n", count, count == 1 ? "" : "s",
            self->good, self->bad_count, unchecked);
     if (unchecked > 0) {
-        printf("%s no checksums to check, though the headers are sound; `warpway convert` adds "
-               "them.\n",
-               unchecked == count ? "There are" : "Some files have");
+        printf("%s no checksums to check, though the headers are sound; %s.\n",
+               unchecked == count ? "There are" : "Some files have",
+               ww_model_shard(self->model, 0)->format == WW_FORMAT_GGUF
+                   ? "GGUF has none"
+                   : "`warpway convert` adds them");
     }
 }
 

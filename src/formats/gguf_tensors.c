@@ -158,6 +158,19 @@ static int by_offset(const void *left, const void *right) {
     return order ? order : ww_string_compare(a->name, b->name);
 }
 
+/* Some writers give these two types larger blocks than ggml does, and only the room that is left
+ * over tells. Their bytes would arrive cut short. */
+static ww_status check_room(const ww_tensor *tensor, uint64_t room, uint32_t alignment) {
+    if ((tensor->dtype == WW_DTYPE_Q8_1 || tensor->dtype == WW_DTYPE_Q2_0) &&
+        room - tensor->bytes >= alignment) {
+        return fail_tensor(tensor,
+                           "takes %" PRIu64 " bytes, where ggml's %s needs %" PRIu64
+                           "; did a program with other blocks for that type write the file?",
+                           room, ww_dtype_name(tensor->dtype), tensor->bytes);
+    }
+    return WW_OK;
+}
+
 /* Also turns offsets in the data into offsets in the file. Padding may lie anywhere. */
 static ww_status check_places(ww_header *header, uint64_t data_start, uint64_t file_size) {
     ww_tensor *tensors = header->tensors.items;
@@ -190,5 +203,11 @@ ww_status ww_gguf_read_tensors(ww_header *header, ww_gguf_reader *reader, uint64
         WW_TRY(WW_APPEND(header->tensors, tensor));
     }
     WW_TRY(check_names(header));
-    return check_places(header, ww_round_up(reader->at, alignment), reader->input->size);
+    WW_TRY(check_places(header, ww_round_up(reader->at, alignment), reader->input->size));
+    const ww_tensor *tensors = header->tensors.items;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t next = i + 1 < count ? tensors[i + 1].offset : reader->input->size;
+        WW_TRY(check_room(&tensors[i], next - tensors[i].offset, alignment));
+    }
+    return WW_OK;
 }

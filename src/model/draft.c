@@ -59,6 +59,9 @@ static ww_status find_path(ww_draft *draft) {
         return ww_fail(WW_ERR_INVALID, "a *.json file would be read as a shard index; name a "
                                        "*.safetensors file, or a folder and a shard size");
     }
+    if (!draft->layout.sharded && ww_text_ends_with(path, ".gguf")) {
+        return ww_fail(WW_ERR_INVALID, "Warpway does not write GGUF; name a *.safetensors file");
+    }
     char here[PATH_MAX] = "";
     if (path[0] != '/' && !getcwd(here, sizeof here)) {
         return ww_fail_system(errno, ".", "find the working directory");

@@ -122,6 +122,13 @@ def test_types_in_which_ggml_is_ahead_of_the_package(folder, name, number, block
     assert raw(warpway.load(folder / "m", "cpu")["w"]) == data
 
 
+@pytest.mark.parametrize("followed", [False, True])
+def test_larger_blocks_than_ggml_has_are_not_cut_short(folder, command, followed):
+    tensors = [gg.tensor("w", [32, 8], Type.Q8_1), *[gg.tensor("next", offset=320)] * followed]
+    (folder / "m").write_bytes(gguf_file([], tensors, bytes(8 * 40 + 4 * followed)))
+    assert "takes 320 bytes, where ggml's Q8_1 needs 288" in command.error("load", folder / "m")
+
+
 @pytest.mark.parametrize("framework", ["numpy", "torch", "jax"])
 def test_loaded_blocks_dequantise(folder, framework):
     weights = np.random.default_rng(2).standard_normal((3, 64), np.float32)
@@ -268,6 +275,8 @@ def test_convert_takes_plain_tensors_and_loses_nothing(folder, device, command):
     target, flags = folder / "m.safetensors", ("--device", device)
     refusal = command.error("convert", quantised, target, *flags)
     assert 'tensor "Q4_0" is Q4_0, which safetensors lacks' in refusal
+    assert "does not write GGUF" in command.error("convert", plain, quantised, *flags)
+    plain = plain.rename(folder / "blob")
     assert "would be lost" in command.error("convert", plain, plain, *flags)
     assert (plain.read_bytes(), sorted(folder.iterdir())) == (contents, [plain, quantised])
     command("convert", plain, target, *flags)
