@@ -14,7 +14,7 @@
 #define LARGEST_COMPANION 100000000
 
 /* Hidden files, and the indexes of weights. */
-static const char *const unwanted[] = {".*", "*.index.json", "*.index.*.json"};
+static const char *const ignored[] = {".*", "*.index.json", "*.index.*.json"};
 
 /* Kinds that hold no weights. A list of those that do could never be complete. */
 static const char *const wanted[] = {"*.json",
@@ -46,9 +46,30 @@ static bool matches(const char *name, const char *const *patterns, size_t count)
     return false;
 }
 
-static int is_companion(const struct dirent *entry) {
-    return matches(entry->d_name, wanted, sizeof wanted / sizeof *wanted) &&
-           !matches(entry->d_name, unwanted, sizeof unwanted / sizeof *unwanted);
+static int is_of_interest(const struct dirent *entry) {
+    return !matches(entry->d_name, ignored, sizeof ignored / sizeof *ignored);
+}
+
+static bool is_same_file(const struct stat *a, const struct stat *b) {
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+typedef struct move {
+    const ww_model *source;
+    const char *folder; /* as the source's paths start */
+    int from;
+    int to;
+    struct stat target;
+} move;
+
+static bool was_converted(const move *self, const char *name) {
+    for (size_t i = 0; i < ww_model_shard_count(self->source); i++) {
+        const char *rest = ww_model_shard(self->source, i)->path + strlen(self->folder);
+        if (strcmp(rest + (*rest == '/'), name) == 0) {
+            return true;
+        }
+    }
+    return false;
 }
 
 /* These return 0 or an errno. */
@@ -92,49 +113,48 @@ static int copy_file(int from, int to, const char *name, mode_t mode) {
 }
 
 /* Links are followed, since a download cache holds nothing else. */
-static int consider(companions *list, int from, int to, const char *name) {
-    struct stat state;
-    struct stat other;
-    if (fstatat(from, name, &state, 0) != 0 || !S_ISREG(state.st_mode)) {
+static int consider(companions *list, const move *self, const char *name) {
+    struct stat state = {0};
+    bool found = fstatat(self->from, name, &state, 0) == 0;
+    if (was_converted(self, name) || (found && is_same_file(&state, &self->target))) {
         return 0;
     }
     companion *file = &list->files[list->count++];
-    snprintf(file->name, sizeof file->name, "%s", name);
-    if (fstatat(to, name, &other, AT_SYMLINK_NOFOLLOW) == 0) {
-        file->fate = PRESENT;
+    snprintf(file->name, sizeof file->name, "%s%s", name, S_ISDIR(state.st_mode) ? "/" : "");
+    if (!S_ISREG(state.st_mode) || state.st_size > LARGEST_COMPANION ||
+        !matches(name, wanted, sizeof wanted / sizeof *wanted)) {
+        file->fate = LEFT_BEHIND;
         return 0;
     }
-    file->fate = state.st_size > LARGEST_COMPANION ? TOO_LARGE : COPIED;
-    return file->fate == COPIED ? copy_file(from, to, name, state.st_mode) : 0;
+    bool present = fstatat(self->to, name, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0;
+    file->fate = present ? PRESENT : COPIED;
+    return present ? 0 : copy_file(self->from, self->to, name, state.st_mode);
 }
 
-static int copy_all(companions *list, int from, int to) {
+static int copy_all(companions *list, const move *self) {
     struct dirent **entries = NULL;
-    int count = scandirat(from, ".", &entries, is_companion, versionsort);
+    int count = scandirat(self->from, ".", &entries, is_of_interest, versionsort);
     if (count < 0) {
         return errno;
     }
     list->files = calloc((size_t)count + 1, sizeof *list->files);
     int error = list->files ? 0 : ENOMEM;
     for (int i = 0; i < count; i++) {
-        error = error ? error : consider(list, from, to, entries[i]->d_name);
+        error = error ? error : consider(list, self, entries[i]->d_name);
         free(entries[i]);
     }
     free((void *)entries);
-    return error || fsync(to) == 0 || errno == EINVAL || errno == ENOTSUP ? error : errno;
+    return error || fsync(self->to) == 0 || errno == EINVAL || errno == ENOTSUP ? error : errno;
 }
 
-static bool are_different(int from, int to) {
-    struct stat a;
-    struct stat b;
-    return from >= 0 && to >= 0 && fstat(from, &a) == 0 && fstat(to, &b) == 0 &&
-           (a.st_dev != b.st_dev || a.st_ino != b.st_ino);
-}
-
-int copy_companions(companions *list, const arguments *given) {
+int copy_companions(companions *list, const ww_model *source, const arguments *given) {
     int from = open(given->models[0], O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     int to = open(given->models[1], O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    int error = are_different(from, to) ? copy_all(list, from, to) : 0;
+    move self = {.source = source, .folder = given->models[0], .from = from, .to = to};
+    struct stat origin;
+    bool different = from >= 0 && to >= 0 && fstat(from, &origin) == 0 &&
+                     fstat(to, &self.target) == 0 && !is_same_file(&origin, &self.target);
+    int error = different ? copy_all(list, &self) : 0;
     if (from >= 0) {
         close(from);
     }

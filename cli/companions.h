@@ -9,11 +9,11 @@
 typedef enum companion_fate {
     COPIED,
     PRESENT, /* the target has something of that name */
-    TOO_LARGE
+    LEFT_BEHIND
 } companion_fate;
 
 typedef struct companion {
-    char name[NAME_MAX + 1];
+    char name[NAME_MAX + 2]; /* a folder's ends in a slash */
     companion_fate fate;
 } companion;
 
@@ -22,9 +22,9 @@ typedef struct companions {
     size_t count;
 } companions;
 
-/* If the two operands are different folders, copies from the first what the second lacks. Returns
- * the exit status. */
-int copy_companions(companions *list, const arguments *given);
+/* If the two operands are different folders, copies from the first what the second lacks. Lists
+ * all that is visible there, but for the files of `source`. Returns the exit status. */
+int copy_companions(companions *list, const ww_model *source, const arguments *given);
 void free_companions(companions *list);
 
 #endif

@@ -47,6 +47,16 @@ static double ratio(const conversion *self) {
     return (double)self->result.stored_bytes / (double)model_bytes(self->source);
 }
 
+static void json_companions(const companions *list, companion_fate fate, const char *key) {
+    json_array(key);
+    for (size_t i = 0; i < list->count; i++) {
+        if (list->files[i].fate == fate) {
+            json_text(NULL, list->files[i].name);
+        }
+    }
+    json_array_end();
+}
+
 static void json_conversion(const conversion *self, const char *path) {
     json_object(NULL);
     json_text("device", ww_context_device(self->context));
@@ -60,13 +70,10 @@ static void json_conversion(const conversion *self, const char *path) {
     } else {
         json_null("ratio");
     }
-    json_array("copied");
-    for (size_t i = 0; i < self->copies.count; i++) {
-        if (self->copies.files[i].fate == COPIED) {
-            json_text(NULL, self->copies.files[i].name);
-        }
-    }
-    json_array_end();
+    json_integer("unlisted", self->result.unlisted);
+    json_companions(&self->copies, COPIED, "copied");
+    json_companions(&self->copies, PRESENT, "already_there");
+    json_companions(&self->copies, LEFT_BEHIND, "not_copied");
     json_integer("checked", self->checked);
     json_real("seconds", self->seconds);
     json_report(self->report);
@@ -97,7 +104,11 @@ static void print_conversion(const conversion *self, const char *path) {
     putchar('\n');
     print_companions(&self->copies, COPIED, "Copied from the source folder: ");
     print_companions(&self->copies, PRESENT, "Already there, and left alone: ");
-    print_companions(&self->copies, TOO_LARGE, "Too large to be copied along: ");
+    print_companions(&self->copies, LEFT_BEHIND, "Not copied: ");
+    if (self->result.unlisted > 0) {
+        printf("Left out: %zu tensor%s that the source's index does not list\n",
+               self->result.unlisted, self->result.unlisted == 1 ? "" : "s");
+    }
     printf("Checksums of the source: %zu of %zu checked\nRead and written through %s:\n",
            self->checked, count, ww_context_device(self->context));
     print_report(self->report);
@@ -113,7 +124,7 @@ static int run(const arguments *given) {
         status = fail_library(given);
     }
     if (status == EXIT_DONE) {
-        status = copy_companions(&self.copies, given);
+        status = copy_companions(&self.copies, self.source, given);
     }
     if (status == EXIT_DONE) {
         (given->json ? json_conversion : print_conversion)(&self, given->models[1]);
@@ -131,14 +142,16 @@ const command convert_command = {
     2,
     2,
     "pack, unpack or reshard a model, with checksums",
-    "SRC is a safetensors file, a shard index or a folder. DST is a folder if it is\n"
-    "one already, ends in a slash or has --shard-size, and otherwise a file. It may be SRC,\n"
+    "SRC is a safetensors, packed or unquantised GGUF file, a shard index or a folder.\n"
+    "DST is a folder if it is one already, ends in a slash or has --shard-size, or if SRC is\n"
+    "a folder and DST a new name without .safetensors. Otherwise it is a file. It may be SRC,\n"
     "and is replaced whole or not at all. By default it is packed if SRC is.\n"
     "In a folder, it replaces model.safetensors.index.json, the shards that it lists\n"
     "there, model.safetensors and model-N-of-M.safetensors. Other files stay, even SRC.\n"
     "It refuses to destroy a tensor that SRC's index leaves out or, if SRC lies in DST,\n"
     "a file that it did not read.\n"
-    "From folder to folder, small files such as config.json are copied along.\n"
+    "From folder to folder, small files such as config.json are copied along, and the\n"
+    "rest are listed.\n"
     "Example: warpway convert model/ packed-model/ --pack",
     "dvKUSkjh",
     run};

@@ -14,7 +14,7 @@
 typedef enum target_form {
     AS_OPTIONS_SAY,
     SHARDS_LIKE_SOURCE,
-    FILE_IN_FOLDER /* model.safetensors, in a folder that is created if need be */
+    FILE_IN_FOLDER /* which is created if need be */
 } target_form;
 
 typedef struct conversion {
@@ -117,12 +117,28 @@ static bool wants_packing(const ww_model *model, ww_switch pack) {
     return pack == WW_SWITCH_UNSET ? source_is_packed : pack != WW_SWITCH_OFF;
 }
 
-static ww_convert_result summary_of(const ww_layout *layout) {
-    ww_convert_result summary = {.packed = layout->packed};
+static size_t count_unlisted(const ww_model *model) {
+    size_t count = 0;
+    for (size_t shard = 0; shard < model->files.count; shard++) {
+        const ww_model_file *file = &model->files.items[shard];
+        for (size_t i = 0; i < file->unlisted.count; i++) {
+            count += !ww_model_tensor_named(model, file->unlisted.items[i]);
+        }
+    }
+    return count;
+}
+
+static ww_convert_result summary_of(const ww_layout *layout, const ww_model *model) {
+    ww_convert_result summary = {.packed = layout->packed, .unlisted = count_unlisted(model)};
     for (size_t shard = 0; shard < layout->shards.count; shard++) {
         summary.stored_bytes += layout->shards.items[shard].size;
     }
     return summary;
+}
+
+/* PEFT and diffusers look for their weights under names of their own. */
+static const char *single_name(const ww_model *model) {
+    return model->lone_name ? model->lone_name : WW_SINGLE_NAME;
 }
 
 static ww_status convert(ww_context *context, const ww_model *model, const char *path,
@@ -136,14 +152,14 @@ static ww_status convert(ww_context *context, const ww_model *model, const char 
                             .pack = wants_packing(model, options->pack)};
     /* New checksums would otherwise vouch for damaged metadata. */
     WW_TRY(ww_model_check_metadata(model, &load));
-    char file[PATH_MAX + sizeof "/" WW_SINGLE_NAME];
-    snprintf(file, sizeof file, "%s%s" WW_SINGLE_NAME, path,
-             ww_text_ends_with(path, "/") ? "" : "/");
-    WW_TRY(create_draft(&self, model, form == FILE_IN_FOLDER ? file : path, form, save));
+    const char *name = form == FILE_IN_FOLDER ? single_name(model) : NULL;
+    char file[PATH_MAX + NAME_MAX + 2];
+    snprintf(file, sizeof file, "%s%s%s", path, ww_text_ends_with(path, "/") ? "" : "/",
+             single_name(model));
+    WW_TRY(create_draft(&self, model, name ? file : path, form, save));
     const ww_layout *layout = ww_draft_layout(self.draft);
     /* The draft has waited for the context's earlier saves, and has touched no file yet. */
-    ww_status status =
-        ww_model_check_losses(model, path, layout->sharded || form == FILE_IN_FOLDER);
+    ww_status status = ww_model_check_losses(model, path, layout->sharded ? WW_INDEX_NAME : name);
     if (status == WW_OK) {
         ww_scan_hooks hooks = {.visit = write_window,
                                .user = &self,
@@ -155,33 +171,45 @@ static ww_status convert(ww_context *context, const ww_model *model, const char 
         status = ww_draft_commit(self.draft, load.io);
     }
     if (status == WW_OK && options->result) {
-        *options->result = summary_of(layout);
+        *options->result = summary_of(layout, model);
     }
     ww_draft_destroy(self.draft);
     return status;
 }
 
-static int is_rival(const struct dirent *entry) {
+static int holds_weights(const struct dirent *entry) {
     const char *name = entry->d_name;
-    return name[0] != '.' && strcmp(name, WW_SINGLE_NAME) != 0 &&
-           (ww_text_ends_with(name, ".safetensors") ||
-            ww_text_ends_with(name, ".safetensors.index.json"));
+    return name[0] != '.' && (ww_text_ends_with(name, ".safetensors") ||
+                              ww_text_ends_with(name, ".safetensors.index.json"));
 }
 
-/* Whether a model.safetensors in the folder would not be all that loading the folder reads. */
-static bool has_rivals(const char *folder) {
+/* Whether a file of this name would be all that loading the folder reads. */
+static bool would_stand_alone(const char *folder, const char *name) {
     struct dirent **entries = NULL;
-    int count = scandir(folder, &entries, is_rival, NULL);
+    int count = scandir(folder, &entries, holds_weights, NULL);
     for (int i = 0; i < count; i++) {
         free(entries[i]);
     }
     free((void *)entries);
-    return count > 0;
+    ww_path_list paths = {0};
+    ww_arena arena = {0};
+    bool alone =
+        count <= 0 || (ww_folder_list(&paths, &arena, folder) == WW_OK && paths.count == 1 &&
+                       strcmp(strrchr(paths.items[0], '/') + 1, name) == 0);
+    free((void *)paths.items);
+    ww_arena_free(&arena);
+    return alone;
 }
 
-static bool names_folder(const char *path) {
+/* As with `cp -r`, the copy of a folder is a folder, unless its name says otherwise. */
+static bool names_folder(const char *path, const ww_model *model) {
     struct stat state;
-    return ww_text_ends_with(path, "/") || (stat(path, &state) == 0 && S_ISDIR(state.st_mode));
+    if (stat(path, &state) == 0) {
+        return S_ISDIR(state.st_mode);
+    }
+    bool like_file = !*path || ww_text_ends_with(path, ".safetensors") ||
+                     ww_text_ends_with(path, ".gguf") || ww_text_ends_with(path, ".json");
+    return ww_text_ends_with(path, "/") || (model->from_folder && !like_file);
 }
 
 ww_status ww_model_convert(ww_context *context, const ww_model *model, const char *path,
@@ -191,11 +219,11 @@ ww_status ww_model_convert(ww_context *context, const ww_model *model, const cha
     WW_REQUIRE(path);
     ww_convert_options given;
     WW_TRY(ww_options_copy(&given, sizeof given, options));
-    if (given.shard_size > 0 || !names_folder(path)) {
+    if (given.shard_size > 0 || !names_folder(path, model)) {
         return convert(context, model, path, AS_OPTIONS_SAY, &given);
     }
     /* One file stays one, unless it takes an index to tell it from others in the folder. */
-    if (model->files.count > 1 || has_rivals(path)) {
+    if (model->files.count > 1 || !would_stand_alone(path, single_name(model))) {
         return convert(context, model, path, SHARDS_LIKE_SOURCE, &given);
     }
     return convert(context, model, path, FILE_IN_FOLDER, &given);

@@ -143,19 +143,22 @@ static ww_status check_index(survey *self) {
     return status;
 }
 
-static ww_status check_folder(survey *self) {
+static ww_status check_folder(survey *self, const char *name) {
     struct stat folder;
     if (stat(self->target, &folder) != 0 || !S_ISDIR(folder.st_mode)) {
         return WW_OK;
     }
     WW_TRY(find_sources(self, &folder));
+    if (strcmp(name, WW_INDEX_NAME) != 0) {
+        return check_name(self, name);
+    }
     WW_TRY(check_usual_names(self));
     return check_index(self);
 }
 
-ww_status ww_model_check_losses(const ww_model *model, const char *target, bool sharded) {
+ww_status ww_model_check_losses(const ww_model *model, const char *target, const char *name) {
     survey self = {.model = model, .target = target};
-    ww_status status = sharded ? check_folder(&self) : check_file(&self, target);
+    ww_status status = name ? check_folder(&self, name) : check_file(&self, target);
     ww_arena_free(&self.arena);
     return status;
 }

@@ -214,6 +214,10 @@ static ww_status add_path(ww_model *model, const char *path) {
     for (size_t i = 0; i < paths.count && status == WW_OK; i++) {
         status = add_file(model, paths.items[i], indexed);
     }
+    model->from_folder = true;
+    if (paths.count == 1 && ww_text_ends_with(paths.items[0], ".safetensors")) {
+        model->lone_name = strrchr(paths.items[0], '/') + 1;
+    }
     model->overtaken |=
         !indexed && (status == WW_OK || status == WW_ERR_NOT_FOUND) && stat(index, &state) == 0;
     free((void *)paths.items);

@@ -36,6 +36,8 @@ struct ww_model {
     WW_ARRAY(ww_tensor) tensors;
     const ww_tensor **by_name;
     bool overtaken; /* by a save, while it was being opened */
+    bool from_folder;
+    const char *lone_name; /* of that folder's one safetensors file, if no index names it */
 };
 
 /* While a model is being opened: adds a file and its tensors, or takes the last one out again. */
@@ -55,8 +57,9 @@ size_t ww_part_stem_size(const char *path);
 const ww_tensor *ww_model_tensor_named(const ww_model *model, ww_string name);
 
 /* WW_ERR_INVALID if saving the model as `target` would destroy a tensor that the model leaves out,
- * or, in a folder that holds any of its files, a checkpoint file that it was not read from. */
-ww_status ww_model_check_losses(const ww_model *model, const char *target, bool sharded);
+ * or, in a folder that holds any of its files, a checkpoint file that it was not read from. `name`
+ * is NULL if the target is a file, and otherwise that of the one file in it, or WW_INDEX_NAME. */
+ww_status ww_model_check_losses(const ww_model *model, const char *target, const char *name);
 
 /* ww_model_verify_metadata for each file, unless the options turn checking off. */
 ww_status ww_model_check_metadata(const ww_model *model, const ww_load_options *options);

@@ -237,7 +237,7 @@ def test_convert_in_place_and_between_layouts(folder, command, device):
     listed = {"odd": ("U8", [3]), "none": ("F32", [0])} | {d: (d, [2, 4]) for d in BITS}
     contents = write(folder / "m", listed, {"note": "\0é"})
     steps = [("m", "m"), ("m", "d", "--shard-size", "100"), ("d", "d", "--shard-size", "1K")]
-    for number, (source, target, *flags) in enumerate([*steps, ("d", "n")]):
+    for number, (source, target, *flags) in enumerate([*steps, ("d", "n.safetensors")]):
         result = command.json(
             "convert", folder / source, folder / target, *flags, "--device", device
         )
@@ -246,7 +246,7 @@ def test_convert_in_place_and_between_layouts(folder, command, device):
         assert warpway.last_report().checked == len(listed)
         assert warpway.safe_open(folder / target, "np").metadata() == {"note": "\0é"}
     assert len(list((folder / "d").iterdir())) == 2
-    found = dict(safetensors.deserialize((folder / "n").read_bytes()))
+    found = dict(safetensors.deserialize((folder / "n.safetensors").read_bytes()))
     assert {name: (t["dtype"], t["shape"]) for name, t in found.items()} == listed
 
 

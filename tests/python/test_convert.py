@@ -40,13 +40,14 @@ def test_a_tensor_that_the_index_leaves_out_is_not_destroyed(folder, command, na
         message = refusal(command, folder, folder, *target)
         assert f'tensor "mtp.weight" would be lost with {folder / names[1]}' in message
     for target, *flags in ([folder / "out", *SHARDED], [folder / "out.safetensors"]):
-        command("convert", folder, target, *flags)
+        output = command("convert", folder, target, *flags).stdout
+        assert b"Left out: 1 tensor that the source's index does not list" in output
         assert raws(warpway.load(target, "cpu")) == expected
 
 
 def test_a_duplicate_in_a_second_shard_may_go(folder, command):
     expected = write_shards(folder, extra=["a"])
-    command("convert", folder, folder, *SHARDED)
+    assert command.json("convert", folder, folder, *SHARDED)["unlisted"] == 0
     assert names_in(folder) == NEW
     assert raws(warpway.load(folder, "cpu")) == expected
 
@@ -101,3 +102,22 @@ def test_a_source_with_another_name_stays(folder, command):
     write(folder / "diffusion_pytorch_model.safetensors", {"x": BYTE})
     command("convert", folder, folder, *SHARDED)
     assert names_in(folder) == ["diffusion_pytorch_model.safetensors", *NEW]
+
+
+@pytest.mark.parametrize("stem", ["model", "adapter_model"])
+def test_a_folder_stays_a_folder_and_its_one_file_keeps_its_name(folder, command, stem):
+    name, variant = f"{stem}.safetensors", f"{stem}.fp16.safetensors"
+    expected = write(folder / name, {"x": BYTE})
+    write(folder / variant, {"x": ("F16", [1])})
+    (folder / "config.json").write_text("{}")
+    (folder / "vocab.json").symlink_to("never downloaded")
+    for copied, there in ((["config.json"], []), ([], ["config.json"])):
+        result = command.json("convert", folder, folder / "v1.5", "--pack")
+        assert (result["copied"], result["already_there"]) == (copied, there)
+        assert result["not_copied"] == [variant, "vocab.json"]
+        assert names_in(folder / "v1.5") == sorted([name, "config.json"])
+    before = names_in(folder)
+    command("convert", folder, folder, "--pack")
+    assert names_in(folder) == before
+    assert (folder / name).read_bytes() == (folder / "v1.5" / name).read_bytes()
+    assert raws(warpway.load(folder, "cpu")) == expected

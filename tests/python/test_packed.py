@@ -356,7 +356,8 @@ def test_a_folder_is_packed_with_its_companions_and_no_other_weights(folder, com
     output = command("convert", source, target, "--pack").stdout.decode()
     assert f"Copied from the source folder: {', '.join(copied)}\n" in output
     assert "left alone: README.md\n" in output
-    assert "Too large to be copied along: dump.json\n" in output
+    left = sorted({*others, "dump.json", "onnx/"} - {"pytorch_model.bin.index.json"})
+    assert f"Not copied: {', '.join(left)}\n" in output
     shards = [f"model-0000{number}-of-00002.safetensors" for number in (1, 2)]
     found = contents_of(target)
     assert found.keys() == {*copied, *shards, INDEX, "README.md"}
