@@ -57,7 +57,9 @@ void json_string(const char *key, ww_string value) {
 /* A path need not be UTF-8, which JSON must be. One that is not is given escaped. */
 void json_text(const char *key, const char *value) {
     char escaped[4 * PATH_MAX];
-    if (mbstowcs(NULL, value, 0) == (size_t)-1) {
+    /* The C library also takes numbers past the end of Unicode, which start with these bytes. */
+    if (mbstowcs(NULL, value, 0) == (size_t)-1 ||
+        strpbrk(value, "\xF4\xF5\xF6\xF7\xF8\xF9\xFA\xFB\xFC\xFD")) {
         ww_text_escape(escaped, sizeof escaped, value, strlen(value));
         value = escaped;
     }

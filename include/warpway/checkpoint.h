@@ -99,13 +99,15 @@ WW_API ww_status ww_model_verify_metadata(const ww_model *model, size_t shard);
 
 typedef struct ww_convert_result {
     uint64_t stored_bytes; /* of the new files, without the shard index */
+    size_t unlisted;       /* tensors of the source's files that its index leaves out */
     bool packed;
 } ww_convert_result;
 
 typedef struct ww_convert_options {
     size_t size;
-    /* As for a save. If it is 0 and the path is a folder, or ends in a slash, that folder gets a
-     * file for each of the model's. */
+    /* As for a save. If it is 0 and the path is a folder, that gets a file for each of the model's.
+     * A new path is a folder if it ends in a slash, or if the model was opened as a folder and the
+     * path does not end in .safetensors. */
     uint64_t shard_size;
     ww_switch pack;            /* unless it is set, the result is packed if any of the source is */
     ww_convert_result *result; /* may be NULL */

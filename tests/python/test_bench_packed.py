@@ -33,11 +33,12 @@ def test_bench_load_compares_a_plain_and_a_packed_copy(folder, command, device):
 
 def test_bench_load_takes_a_packed_model(folder, command, device):
     generate(command, folder / "plain")
-    command.json("convert", folder / "plain", folder / "m", "--pack", "--device", "cpu")
-    result = command.json("bench", "load", folder / "m", "--device", device, *QUICK)
+    packed = folder / "m.safetensors"
+    command.json("convert", folder / "plain", packed, "--pack", "--device", "cpu")
+    result = command.json("bench", "load", packed, "--device", device, *QUICK)
     assert result["verified"] is True
     assert {(row["packed"], row["stored_bytes"]) for row in result["results"]} == {
-        (True, (folder / "m").stat().st_size)
+        (True, (packed).stat().st_size)
     }
 
 
