@@ -1,7 +1,8 @@
-/* Times the library's codec kernels on 1 GiB beside a device copy, and checks all that they write
- * against the host's codec. Set-up is not counted. Usage: kernel-bench [--json] [--once] [MODEL] */
+/* Times the kernels of loads and saves on 1 GiB beside a copy, and checks all that they write
+ * against the host. Set-up is not counted. Usage: kernel-bench [--json] [--once] [MODEL] */
 #include "base/clock.h"
 #include "codec/codec.h"
+#include "core/checksum.h"
 #include "platform/cuda_driver.h"
 
 #include <math.h>
@@ -24,7 +25,7 @@ static ww_context *context;
 static unsigned rounds = 5;
 static unsigned launches = 10; /* in a round */
 static bool json;
-static double copy_rate;
+static double copy_rate; /* read plus written */
 static bool all_verified = true;
 static char *weights[WW_COUNT(names)]; /* one period of each kind, on the host */
 static char *source, *stored, *result;
@@ -118,7 +119,7 @@ static int ascending(const void *left, const void *right) {
            (*(const double *)left < *(const double *)right);
 }
 
-/* The median round's seconds for a launch, or with no job for a copy. */
+/* The median round's seconds for a launch. With no blocks, the job is a span to be copied. */
 static double time_of(ww_gpu_kernel kernel, unsigned blocks, void *job) {
     ww_gpu *gpu = context->gpu;
     void *stream = ww_gpu_queue_stream(gpu, WW_GPU_KERNELS);
@@ -126,8 +127,9 @@ static double time_of(ww_gpu_kernel kernel, unsigned blocks, void *job) {
     for (unsigned round = 0; round < rounds; round++) {
         double start = ww_now();
         for (unsigned i = 0; i < launches; i++) {
-            check(job ? ww_gpu_launch(gpu, kernel, stream, blocks, job)
-                      : ww_gpu_copy(gpu, WW_GPU_KERNELS, result, source, BYTES));
+            check(blocks > 0 ? ww_gpu_launch(gpu, kernel, stream, blocks, job)
+                             : ww_gpu_copy(gpu, WW_GPU_KERNELS, result, ((ww_span *)job)->start,
+                                           ((ww_span *)job)->size));
         }
         /* The library's own wait sleeps, which would be timed too. */
         while (ww_cuda.cuStreamQuery(stream) == CUDA_ERROR_NOT_READY && ww_now() < start + 1) {
@@ -228,6 +230,42 @@ static void time_recast(ww_element from, ww_element to) {
     free(wanted);
 }
 
+static void time_crc(void *host, void *view) {
+    ww_tile_list tiles = {0};
+    check(ww_checksum_cut(&tiles, (ww_span){source, BYTES}));
+    ww_crc_job job = {view, (uint32_t)tiles.count};
+    memcpy(host, tiles.items, tiles.count * sizeof *tiles.items);
+    double seconds = time_of(WW_KERNEL_CRC32C, job.count / WW_CRC_TILES_PER_BLOCK, &job);
+    /* Each launch went on from the one before. */
+    memcpy(host, tiles.items, tiles.count * sizeof *tiles.items);
+    check(ww_checksum_start(context->gpu, job));
+    check(ww_gpu_queue_wait(context->gpu, WW_GPU_KERNELS));
+    uint64_t size = PERIOD * sizeof(float);
+    uint32_t wanted = 0;
+    for (uint64_t at = 0, one = crc_of(weights[WW_ELEMENT_F32], size); at < BYTES; at += size) {
+        wanted = ww_checksum_join(wanted, (uint32_t)one, size);
+    }
+    print_row("crc32c", seconds, 0, false,
+              ww_checksum_fold(&(const ww_crc_tile *){host}, BYTES) == wanted);
+    free(tiles.items);
+}
+
+/* Pieces of 4 KiB from pinned memory, whose bound is a copy from there. */
+static void time_scatter(ww_scatter_entry *entries, void *entries_view) {
+    uint64_t size = PERIOD * sizeof(float);
+    ww_scatter_job job = {.entries = entries_view, .count = (uint32_t)(size / (4 * WW_KIB))};
+    check(ww_gpu_pin(&job.buffer, context->gpu, weights[WW_ELEMENT_F32], size, false));
+    for (uint32_t i = 0; i < job.count; i++) {
+        entries[i] =
+            (ww_scatter_entry){(uintptr_t)result + (4 * WW_KIB * i), 4 * WW_KIB * i, 4 * WW_KIB};
+    }
+    copy_rate = (double)size / time_of(0, 0, &(ww_span){weights[WW_ELEMENT_F32], size}) / 1e9;
+    fill(result, size, "poison!", 8);
+    double seconds = time_of(WW_KERNEL_SCATTER, job.count, &job) * BYTES / (double)size;
+    print_row("scatter from the host", seconds, 0, false,
+              repeats(result, 1, weights[WW_ELEMENT_F32], size));
+}
+
 int main(int count, char **arguments) {
     const char *model = NULL;
     for (int i = 1; i < count; i++) {
@@ -251,9 +289,10 @@ int main(int count, char **arguments) {
     check(ww_gpu_pin(&view, context->gpu, tasks, TASKS * sizeof *tasks, false));
 
     fill(source, BYTES, weights[WW_ELEMENT_F32], PERIOD * sizeof(float));
-    copy_rate = 2 * BYTES / time_of(0, 0, NULL) / 1e9;
+    copy_rate = 2 * BYTES / time_of(0, 0, &(ww_span){source, BYTES}) / 1e9;
     printf(json ? "{\"copy\": %.1f, \"kernels\": [" : "copy: %.0f GB/s, read plus written\n",
            copy_rate);
+    time_crc(tasks, view);
     for (ww_element from = WW_ELEMENT_F32; from <= WW_ELEMENT_FP8_BLOCKS; from++) {
         fill(source, BYTES, weights[from], PERIOD * WW_ELEMENT_BYTES(from));
         time_codec(from, tasks, (ww_pack_job){(ww_pack_task *)view});
@@ -263,6 +302,7 @@ int main(int count, char **arguments) {
             }
         }
     }
+    time_scatter((ww_scatter_entry *)tasks, view);
     printf(json ? "], \"verified\": %s}\n" : "verified: %s\n", all_verified ? "true" : "false");
     return all_verified ? 0 : 1;
 }
