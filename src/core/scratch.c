@@ -9,7 +9,7 @@ static ww_scratch *take_idle(ww_scratch_pool *pool, ww_scratch_kind kind, uint64
     pthread_mutex_lock(&pool->lock);
     ww_scratch **best = NULL;
     for (ww_scratch **link = &pool->idle; *link; link = &(*link)->next) {
-        if ((*link)->kind == kind && !(*link)->written_off && (*link)->size >= size &&
+        if ((*link)->kind == kind && (*link)->size >= size &&
             (!best || (*link)->size < (*best)->size)) {
             best = link;
         }
@@ -49,7 +49,7 @@ static ww_status allocate(ww_scratch *scratch, ww_context *context) {
 static void release(const ww_scratch *scratch, ww_gpu *gpu) {
     if (scratch->kind == WW_SCRATCH_HOST) {
         free(scratch->memory);
-    } else if (scratch->kind == WW_SCRATCH_GPU && !scratch->written_off) {
+    } else if (scratch->kind == WW_SCRATCH_GPU) {
         ww_gpu_free(gpu, scratch->memory);
     } else if (scratch->kind == WW_SCRATCH_PINNED && !ww_gpu_stuck(gpu)) {
         ww_gpu_unpin(gpu, scratch->memory);
@@ -72,7 +72,8 @@ ww_status ww_scratch_take(ww_scratch **scratch, ww_context *context, ww_scratch_
     while (made->size < size) {
         made->size *= 2;
     }
-    made->size = ww_min(made->size, ww_max(size, context->settings.scratch_size));
+    uint64_t usual = context->settings.scratch_size / (kind == WW_SCRATCH_GPU ? 1 : 2);
+    made->size = ww_min(made->size, ww_max(size, usual));
     ww_status status = allocate(made, context);
     if (status == WW_ERR_NO_MEMORY && made->size > size) {
         made->size = size;
@@ -87,11 +88,10 @@ ww_status ww_scratch_take(ww_scratch **scratch, ww_context *context, ww_scratch_
     return WW_OK;
 }
 
-void ww_scratch_return(ww_context *context, ww_scratch *scratch, ww_status outcome) {
+void ww_scratch_return(ww_context *context, ww_scratch *scratch) {
     if (!scratch) {
         return;
     }
-    scratch->written_off = scratch->kind == WW_SCRATCH_GPU && outcome == WW_ERR_TIMEOUT;
     pthread_mutex_lock(&context->scratch.lock);
     scratch->next = context->scratch.idle;
     context->scratch.idle = scratch;

@@ -19,7 +19,6 @@ typedef struct ww_scratch {
     char *view;   /* where kernels see pinned memory */
     uint64_t size;
     ww_scratch_kind kind;
-    bool written_off;
     struct ww_scratch *next;
 } ww_scratch;
 
@@ -32,8 +31,8 @@ typedef struct ww_scratch_pool {
 ww_status ww_scratch_take(ww_scratch **scratch, ww_context *context, ww_scratch_kind kind,
                           uint64_t size);
 
-/* After a timeout cuFile may yet write GPU memory, so that is not used again. It may be NULL. */
-void ww_scratch_return(ww_context *context, ww_scratch *scratch, ww_status outcome);
+/* It may be NULL. Work on it must have ended, unless the GPU is stuck and so is used no more. */
+void ww_scratch_return(ww_context *context, ww_scratch *scratch);
 
 /* The caller has entered the context. */
 void ww_scratch_trim(ww_context *context);
