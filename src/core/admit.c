@@ -13,6 +13,16 @@ static int by_position(const void *left, const void *right) {
                               : ww_compare(a->file->serial, b->file->serial);
 }
 
+/* Without a gate there is one stretch. */
+static void sort_stretches(const ww_transfer *transfer, ww_segment *segments, size_t count) {
+    for (size_t first = 0, next = 0; first < count; first = next) {
+        while (next < count && !ww_gate_parts(transfer, &segments[first], &segments[next])) {
+            next++;
+        }
+        qsort(segments + first, next - first, sizeof *segments, by_position);
+    }
+}
+
 static ww_status locate(bool *on_gpu, ww_gpu_allocation *known, ww_context *context,
                         const ww_segment *segment, bool first) {
     if (!segment->memory) {
@@ -65,8 +75,8 @@ ww_status ww_admit(ww_transfer *transfer, ww_segment *segments, size_t *count) {
     transfer->gpu = on_gpu ? transfer->context->gpu : NULL;
     transfer->strict = on_gpu && !order->lenient && transfer->context->settings.strict;
     transfer->effort = transfer->total + (kept * WW_CALL_EFFORT);
-    if (!sorted && !order->gate) {
-        qsort(segments, kept, sizeof *segments, by_position);
+    if (!sorted) {
+        sort_stretches(transfer, segments, kept);
     }
     return transfer->put && kept > 1 ? check_apart(segments, kept) : WW_OK;
 }

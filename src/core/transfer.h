@@ -9,9 +9,8 @@
 #include "core/context.h"
 #include "core/courier.h"
 
-/* For a get whose memory is used more than once. Its segments are read in the order given, and each
- * stretch of them with one `moved` counter is let in as a whole. Workers call these side by side.
- */
+/* For a get whose memory is used more than once. Each stretch of its segments with one `moved`
+ * counter is let in as a whole, in the order given. Workers call these side by side. */
 typedef struct ww_gate {
     /* Between parcels: does what the bytes that have arrived make possible. */
     ww_status (*advance)(struct ww_gate *gate);

@@ -18,11 +18,14 @@ typedef struct ww_footprint {
     uint64_t lead;  /* before the first row */
     uint64_t pitch; /* less than the tensor's where the gaps between rows are not read */
     uint64_t size;
-    bool in_place; /* it is unpacked straight into its destination instead */
-    uint64_t room; /* at most, with the stored bytes */
+    bool in_place;     /* it is unpacked straight into its destination instead */
+    bool follows_on;   /* its first chunk is the last of the part before, and is unpacked once */
+    uint64_t unpacked; /* what it adds to its window's */
+    uint64_t room;     /* at most, with the stored bytes */
 } ww_footprint;
 
-ww_footprint ww_footprint_of(const ww_model *model, const ww_sheet *part);
+/* `before` is the previous part of the same window, or NULL. */
+ww_footprint ww_footprint_of(const ww_model *model, const ww_sheet *part, const ww_sheet *before);
 
 static inline uint64_t ww_sheet_row_bytes(const ww_sheet *sheet) {
     return sheet->recast.columns * WW_ELEMENT_BYTES(sheet->recast.from);
@@ -37,6 +40,7 @@ typedef struct ww_stretch {
 typedef struct ww_window {
     _Atomic(uint64_t) arrived; /* first, so that a segment's counter leads to its window */
     uint64_t stored;
+    uint64_t unpacked; /* room for chunks to be unpacked in, which precedes the stored bytes */
     uint64_t room;
     uint64_t begin; /* in the ring, counting on over its laps */
     uint64_t end;
@@ -82,9 +86,9 @@ typedef struct ww_passage {
     ww_tile_list tiles;
 } ww_passage;
 
-/* Makes the parts and windows. A window exceeds `room` only for one row, or one row of scale
- * blocks, which is kept whole up to `row_room`. */
-ww_status ww_windows_plan(ww_passage *passage, const ww_sheet_list *sheets, uint64_t room,
+/* Sorts the sheets, and makes the parts and windows. A window exceeds `room` only for one row, or
+ * one band of scale blocks, which is kept whole up to `row_room`. */
+ww_status ww_windows_plan(ww_passage *passage, ww_sheet_list *sheets, uint64_t room,
                           uint64_t row_room);
 
 /* Gives the windows their places in the ring and lists their work, for which it reads indexes. */
@@ -94,7 +98,7 @@ ww_status ww_windows_lay_out(ww_passage *passage, char *ring, uint64_t ring_size
 ww_status ww_fail_chunk(const ww_model *model, size_t tensor, const char *cause);
 
 /* Loads the sheets, and in the same transfer the `straight` segments. The context is entered. */
-ww_status ww_windows_load(ww_passage *passage, const ww_sheet_list *sheets,
+ww_status ww_windows_load(ww_passage *passage, ww_sheet_list *sheets,
                           const ww_segment_list *straight, const ww_io_options *io);
 
 #endif

@@ -30,7 +30,8 @@ typedef struct flow {
 } flow;
 
 static bool has_room(const flow *self, const ww_window *window) {
-    const ww_window *oldest = &self->passage->windows.items[self->oldest];
+    /* GCC makes a plain read of an atomic that stands alone as a subscript. */
+    const ww_window *oldest = &self->passage->windows.items[atomic_load(&self->oldest)];
     return window <= oldest || window->end - oldest->begin <= self->ring_size;
 }
 
@@ -121,7 +122,7 @@ static ww_status start_on_gpu(flow *self, const ww_window *window) {
 
 static ww_status step_on_gpu(flow *self) {
     const ww_passage *passage = self->passage;
-    ww_window *window = &passage->windows.items[self->oldest];
+    ww_window *window = &passage->windows.items[atomic_load(&self->oldest)];
     if (self->started) {
         bool ended = false;
         WW_TRY(ww_gpu_event_poll(&ended, &self->wait, passage->context->gpu, self->ended));
@@ -182,7 +183,7 @@ static ww_status take_notes(flow *self) {
     return ww_gpu_event_create(&self->ended);
 }
 
-static ww_status run(flow *self, const ww_sheet_list *sheets, const ww_segment_list *straight,
+static ww_status run(flow *self, ww_sheet_list *sheets, const ww_segment_list *straight,
                      const ww_io_options *io) {
     ww_passage *passage = self->passage;
     ww_context *context = passage->context;
@@ -191,6 +192,8 @@ static ww_status run(flow *self, const ww_sheet_list *sheets, const ww_segment_l
     WW_TRY(ww_windows_plan(passage, sheets, size / (passage->on_gpu ? GPU_WINDOWS : HOST_WINDOWS),
                            size / GPU_WINDOWS));
     WW_TRY(take_ring(self, passage->on_gpu ? size : size / 2));
+    double began = ww_now();
+    double reported = io->report ? io->report->seconds : 0;
     WW_TRY(ww_windows_lay_out(passage, self->ring->memory, self->ring_size));
     WW_TRY(passage->on_gpu ? take_notes(self) : WW_OK);
     for (size_t i = 0; i < straight->count; i++) {
@@ -201,18 +204,18 @@ static ww_status run(flow *self, const ww_sheet_list *sheets, const ww_segment_l
                                     .count = passage->segments.count,
                                     .options = io,
                                     .gate = passage->windows.count > 1 ? &self->gate : NULL}));
-    double began = ww_now();
     while (self->oldest < passage->windows.count) {
         WW_TRY(self->gate.advance(&self->gate));
         WW_TRY(self->started ? ww_gpu_event_wait(context->gpu, self->ended) : WW_OK);
     }
+    /* Reading the index and finishing the last windows count too. */
     if (io->report) {
-        io->report->seconds += ww_now() - began;
+        io->report->seconds = reported + ww_now() - began;
     }
     return WW_OK;
 }
 
-ww_status ww_windows_load(ww_passage *passage, const ww_sheet_list *sheets,
+ww_status ww_windows_load(ww_passage *passage, ww_sheet_list *sheets,
                           const ww_segment_list *straight, const ww_io_options *io) {
     flow self = {.gate = {passage->on_gpu ? advance_on_gpu : advance_on_host, is_open},
                  .passage = passage,
@@ -228,8 +231,8 @@ ww_status ww_windows_load(ww_passage *passage, const ww_sheet_list *sheets,
     if (self.ended) {
         ww_gpu_event_destroy(self.ended);
     }
-    ww_scratch_return(passage->context, self.ring, status);
-    ww_scratch_return(passage->context, self.notes, status);
+    ww_scratch_return(passage->context, self.ring);
+    ww_scratch_return(passage->context, self.notes);
     free(passage->parts.items);
     free(passage->windows.items);
     free(passage->segments.items);

@@ -12,7 +12,8 @@
 typedef struct lister {
     ww_passage *passage;
     ww_window *window;
-    char *next; /* free byte of the ring */
+    char *next;          /* free byte of the ring, for stored bytes */
+    char *next_unpacked; /* likewise */
 
     const ww_model_file *indexed; /* whose entries these are */
     uint64_t entries_offset;
@@ -145,16 +146,17 @@ static ww_status add_packed(lister *self, const ww_sheet *part, const ww_tensor 
     const ww_recast *recast = &part->recast;
     uint64_t plain = recast->destination;
     if (!print.in_place) {
-        align_like(self, 0);
-        plain = (uintptr_t)self->next;
-        self->next += print.size;
+        const ww_passage *passage = self->passage;
+        plain = print.follows_on ? passage->tasks.items[passage->tasks.count - 1].plain
+                                 : (uintptr_t)self->next_unpacked;
+        self->next_unpacked += print.unpacked;
         ww_recast unpacked = *recast;
         unpacked.source = plain + print.lead;
         unpacked.source_pitch = print.pitch;
         WW_TRY(WW_APPEND(self->passage->recasts, unpacked));
     }
     uint64_t first = recast->source / WW_PACK_CHUNK;
-    uint64_t chunk = first;
+    uint64_t chunk = first + print.follows_on;
     for (uint64_t i = 0; i < recast->rows; i++) {
         uint64_t begin = recast->source + (i * recast->source_pitch);
         uint64_t skipped = i * (recast->source_pitch - print.pitch);
@@ -178,8 +180,8 @@ static ww_status add_window(lister *self) {
         const ww_sheet *part = &passage->parts.items[window->parts.first + i];
         const ww_tensor *tensor = &passage->model->tensors.items[part->tensor];
         bool packed = file_of(self, tensor)->about.format == WW_FORMAT_PACKED;
-        WW_TRY((packed ? add_packed : add_plain)(self, part, tensor,
-                                                 ww_footprint_of(passage->model, part)));
+        WW_TRY((packed ? add_packed : add_plain)(
+            self, part, tensor, ww_footprint_of(passage->model, part, i > 0 ? part - 1 : NULL)));
         WW_TRY(WW_APPEND(passage->task_ends, passage->tasks.count));
     }
     window->tasks.count = passage->tasks.count - window->tasks.first;
@@ -201,9 +203,11 @@ ww_status ww_windows_lay_out(ww_passage *passage, char *ring, uint64_t ring_size
         ww_window *window = self->window = &passage->windows.items[i];
         window->begin =
             (at % ring_size) + window->room > ring_size ? ww_round_up(at, ring_size) : at;
-        char *start = self->next = ring + (window->begin % ring_size);
+        char *start = self->next_unpacked = ring + (window->begin % ring_size);
+        self->next = start + window->unpacked;
         status = add_window(self);
-        at = window->end = window->begin + (uint64_t)(self->next - start);
+        window->end = window->begin + (uint64_t)(self->next - start);
+        at = ww_round_up(window->end, WW_PART_ALIGNMENT);
     }
     free(self);
     return status;

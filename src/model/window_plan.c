@@ -4,7 +4,14 @@
 #include "codec/codec.h"
 #include "model/model.h"
 
-ww_footprint ww_footprint_of(const ww_model *model, const ww_sheet *part) {
+#include <stdlib.h>
+
+static uint64_t last_chunk_of(const ww_sheet *part) {
+    uint64_t last_row = part->recast.source + ((part->recast.rows - 1) * part->recast.source_pitch);
+    return (last_row + ww_sheet_row_bytes(part) - 1) / WW_PACK_CHUNK;
+}
+
+static ww_footprint footprint_alone(const ww_model *model, const ww_sheet *part) {
     const ww_tensor *tensor = &model->tensors.items[part->tensor];
     const ww_recast *recast = &part->recast;
     uint64_t row = ww_sheet_row_bytes(part);
@@ -25,13 +32,28 @@ ww_footprint ww_footprint_of(const ww_model *model, const ww_sheet *part) {
     print.in_place = recast->to == WW_ELEMENT_BYTE && recast->rows == 1 && size == row &&
                      recast->destination % WW_PACK_GROUP == 0;
     print.size = ww_round_up(size, WW_PACK_GROUP);
-    print.room = (print.in_place ? 1 : 2) * (print.size + WW_PART_ALIGNMENT);
+    print.unpacked = print.in_place ? 0 : ww_round_up(size, WW_PART_ALIGNMENT);
+    print.room = print.unpacked + print.size + WW_PART_ALIGNMENT;
+    return print;
+}
+
+/* Otherwise each of a chunk's small matrices or ranges would read and unpack all of it. */
+ww_footprint ww_footprint_of(const ww_model *model, const ww_sheet *part, const ww_sheet *before) {
+    ww_footprint print = footprint_alone(model, part);
+    print.follows_on = print.unpacked > 0 && before && before->tensor == part->tensor &&
+                       last_chunk_of(before) == part->recast.source / WW_PACK_CHUNK &&
+                       !footprint_alone(model, before).in_place;
+    if (print.follows_on) {
+        print.unpacked -= ww_min(print.unpacked, WW_PACK_CHUNK);
+        print.room = print.unpacked > 0 ? print.room - (2 * (uint64_t)WW_PACK_CHUNK) : 0;
+    }
     return print;
 }
 
 typedef struct cutter {
     const ww_model *model;
     const ww_sheet *sheet;
+    const ww_sheet *before; /* NULL while the window is empty */
     uint64_t row_room;
     uint64_t row; /* at which the next part starts */
     uint64_t column;
@@ -41,14 +63,15 @@ static bool is_quantised(const cutter *self) {
     return self->sheet->recast.to == WW_ELEMENT_FP8_BLOCKS;
 }
 
-/* So many steps of whole rows, or along one band of rows. Steps along a row end with chunks. */
+/* So many steps of whole rows, or along one band of rows. A step along a row ends with a
+ * chunk. One along a band is as long as a chunk, since it reads some of each row. */
 static ww_sheet part_of(const cutter *self, bool along, uint64_t steps) {
     ww_sheet part = *self->sheet;
     const ww_recast *whole = &self->sheet->recast;
     uint64_t band = is_quantised(self) ? WW_SCALE_BLOCK : 1;
     uint64_t columns = whole->columns - self->column;
     if (along && is_quantised(self)) {
-        columns = ww_min(columns, steps * WW_SCALE_BLOCK);
+        columns = ww_min(columns, steps * WW_PACK_CHUNK / WW_ELEMENT_BYTES(whole->from));
     } else if (along) {
         uint64_t start = ww_recast_part(*whole, self->row, 1, self->column, 1).source;
         columns = ww_min(columns, ((steps * WW_PACK_CHUNK) - (start % WW_PACK_CHUNK)) /
@@ -61,13 +84,13 @@ static ww_sheet part_of(const cutter *self, bool along, uint64_t steps) {
 
 static bool fits(const cutter *self, bool along, uint64_t steps, uint64_t room) {
     ww_sheet part = part_of(self, along, steps);
-    return ww_footprint_of(self->model, &part).room <= room;
+    return ww_footprint_of(self->model, &part, self->before).room <= room;
 }
 
 static uint64_t most_steps(const cutter *self, bool along, uint64_t room) {
     const ww_recast *whole = &self->sheet->recast;
-    uint64_t too_many = ww_min(along ? whole->columns : whole->rows, room);
-    if (fits(self, along, ww_max(too_many, 1), room)) {
+    uint64_t too_many = ww_min(along ? whole->columns : whole->rows, room + WW_PACK_CHUNK);
+    if (fits(self, along, too_many, room)) {
         return too_many;
     }
     uint64_t enough = 0;
@@ -79,14 +102,16 @@ static uint64_t most_steps(const cutter *self, bool along, uint64_t room) {
 }
 
 /* False if the part had better start the next window. */
-static bool cut(ww_sheet *part, cutter *self, uint64_t room, bool window_is_empty) {
+static bool cut(ww_sheet *part, cutter *self, uint64_t room) {
     const ww_recast *whole = &self->sheet->recast;
+    bool window_is_empty = !self->before;
     uint64_t steps = self->column == 0 ? most_steps(self, false, room) : 0;
     if (steps == 0 && window_is_empty && self->column == 0 && whole->rows > 1) {
         steps = fits(self, false, 1, self->row_room);
     }
     bool along = steps == 0;
     if (along && (window_is_empty || whole->rows == 1)) {
+        room = is_quantised(self) && whole->rows > 1 ? self->row_room : room;
         steps = ww_max(most_steps(self, true, room), window_is_empty);
     }
     if (steps == 0) {
@@ -98,24 +123,35 @@ static bool cut(ww_sheet *part, cutter *self, uint64_t room, bool window_is_empt
     return true;
 }
 
-ww_status ww_windows_plan(ww_passage *passage, const ww_sheet_list *sheets, uint64_t room,
+static int by_position(const void *left, const void *right) {
+    const ww_sheet *a = left;
+    const ww_sheet *b = right;
+    return a->tensor == b->tensor ? ww_compare(a->recast.source, b->recast.source)
+                                  : ww_compare(a->tensor, b->tensor);
+}
+
+ww_status ww_windows_plan(ww_passage *passage, ww_sheet_list *sheets, uint64_t room,
                           uint64_t row_room) {
+    qsort(sheets->items, sheets->count, sizeof *sheets->items, by_position);
     WW_TRY(WW_APPEND(passage->windows, (ww_window){0}));
     for (size_t i = 0; i < sheets->count; i++) {
         cutter self = {.model = passage->model, .sheet = &sheets->items[i], .row_room = row_room};
         while (self.row < self.sheet->recast.rows) {
             ww_window *window = &passage->windows.items[passage->windows.count - 1];
+            self.before =
+                window->parts.count > 0 ? &passage->parts.items[passage->parts.count - 1] : NULL;
             ww_sheet part;
-            if (!cut(&part, &self, room - ww_min(room, window->room), window->parts.count == 0)) {
+            if (!cut(&part, &self, room - ww_min(room, window->room))) {
                 WW_TRY(
                     WW_APPEND(passage->windows, (ww_window){.parts.first = passage->parts.count}));
                 continue;
             }
+            ww_footprint print = ww_footprint_of(passage->model, &part, self.before);
             WW_TRY(WW_APPEND(passage->parts, part));
-            uint64_t taken = ww_footprint_of(passage->model, &part).room;
             window->parts.count++;
-            window->room += taken;
-            passage->total_room += taken;
+            window->unpacked += print.unpacked;
+            window->room += print.room;
+            passage->total_room += print.room;
             passage->most_room = ww_max(passage->most_room, window->room);
         }
     }
