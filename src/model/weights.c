@@ -46,6 +46,11 @@ static ww_status lay_out(uint64_t *size, ww_weights *weights, const ww_model *mo
             target->scales = form.scale_count > 0 ? (float *)(weights->memory + scales_at) : NULL;
         }
         *size = scales_at + ww_round_up(form.scale_count * sizeof(float), TENSOR_ALIGNMENT);
+        /* Sparse files can add up to more than 64 bits. One tensor has at most 63. */
+        if (*size > INT64_MAX) {
+            return ww_fail(WW_ERR_NO_MEMORY, "the tensors need more than %s; load fewer of them",
+                           ww_size_format(INT64_MAX).text);
+        }
     }
     return WW_OK;
 }

@@ -4,8 +4,10 @@
 #include "codec/codec.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define MARGIN UINT64_C(64)
@@ -23,6 +25,7 @@ static const struct {
     {"wide", WW_DTYPE_BF16, 2, {5, 150001}},
     {"band", WW_DTYPE_F32, 2, {129, 1400}},
     {"narrow", WW_DTYPE_F16, 2, {40000, 3}},
+    {"filters", WW_DTYPE_F32, 4, {40, 30, 3, 7}},
     {"bytes", WW_DTYPE_U8, 3, {7, 9, 1001}},
     {"longs", WW_DTYPE_I64, 1, {9000}},
     {"empty", WW_DTYPE_BF16, 2, {4, 0}},
@@ -267,6 +270,46 @@ static void a_slice_reads_only_its_part(void **state) {
     }
 }
 
+static void quantising_reads_a_chunk_about_once_whatever_the_shape(void **state) {
+    static const char *const names[] = {"filters", "wide", "band"};
+    for (size_t i = 0; i < 2 * COUNT(names); i++) {
+        ww_model *model = open_with_small_windows(*state, paths[i % 2]);
+        ww_transform_target target =
+            target_for(model, names[i / 2], (ww_transform){.conversion = WW_TO_FP8_BLOCKS});
+        assert_in_range(bytes_read(*state, model, target), 1,
+                        2 * ww_model_tensor(model, target.tensor)->bytes);
+        ww_model_close(model);
+    }
+}
+
+/* Backwards, overlapping, and now and then a whole chunk that can be unpacked in place. */
+static void many_small_ranges_share_their_chunks(void **state) {
+    rig *self = *state;
+    ww_model *model = open_with_small_windows(self, paths[1]);
+    size_t tensor = target_for(model, samples[0].name, (ww_transform){0}).tensor;
+    ww_target ranges[1000];
+    buffer out = buffer_new(self, on_gpu, 2 * MIB);
+    unsigned char *wanted = memset(malloc(out.size), GUARD, out.size);
+    for (uint64_t i = 0, at = 0, seed = 5; i < COUNT(ranges); i++) {
+        uint64_t chunks = i % 128 == 7;
+        ranges[i] = (ww_target){tensor, out.start + at, (COUNT(ranges) - 1 - i) * KIB,
+                                chunks ? WW_PACK_CHUNK : next_random(&seed) % (2 * KIB)};
+        memcpy(wanted + at, contents[0] + ranges[i].offset, ranges[i].size);
+        at += ww_round_up(ranges[i].size, MARGIN);
+    }
+    inject((fault_plan){0});
+    self->options.via = "staged";
+    assert_ok(
+        ww_model_load_into(self->context, model, ranges, COUNT(ranges),
+                           &(ww_load_options){sizeof(ww_load_options), .io = &self->options}));
+    assert_int_equal(memcmp(buffer_read(&out), wanted, out.size), 0);
+    assert_in_range(counted.calls, 1, 100);
+    assert_in_range(ww_report_bytes(self->options.report, WW_PATH_STAGED), 1, 3 * MIB);
+    free(wanted);
+    buffer_free(&out);
+    ww_model_close(model);
+}
+
 static void byte_ranges_of_a_packed_tensor_are_exact(void **state) {
     rig *self = *state;
     ww_model *model = open_with_small_windows(self, paths[1]);
@@ -368,6 +411,49 @@ static void scratch_is_bounded_kept_and_trimmed(void **state) {
     ww_model_close(model);
 }
 
+static void a_busy_stream_costs_no_scratch(void **state) {
+    rig *self = *state;
+    if (!fake) {
+        skip();
+        return;
+    }
+    ww_model *model = NULL;
+    ww_weights *weights = NULL;
+    rig_reopen(self, (ww_context_options){.timeout_ms = 20});
+    assert_ok(ww_model_open(&model, paths[1]));
+    uint64_t free_before = fake->free_bytes;
+    fake->user_busy = true;
+    ww_status status = ww_model_load(&weights, self->context, model, NULL, 0, NULL);
+    fake->user_busy = false;
+    assert_status(status, WW_ERR_TIMEOUT, "earlier work on the stream");
+    ww_context_trim(self->context);
+    assert_int_equal(fake->free_bytes, free_before);
+    ww_model_close(model);
+}
+
+static void sizes_that_add_up_past_64_bits_are_refused(void **state) {
+    uint64_t bytes = UINT64_C(1) << 59;
+    int descriptor = memfd_create("sparse", 0);
+    char header[128];
+    uint64_t header_size =
+        (uint64_t)snprintf(header, sizeof header,
+                           "{\"x\":{\"dtype\":\"U8\",\"shape\":[%ju],\"data_offsets\":[0,%ju]}}",
+                           (uintmax_t)bytes, (uintmax_t)bytes);
+    assert_int_equal(write(descriptor, &header_size, 8), 8);
+    assert_int_equal(write(descriptor, header, header_size), header_size);
+    assert_int_equal(ftruncate(descriptor, (off_t)(8 + header_size + bytes)), 0);
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    ww_model *model = open_with_small_windows(*state, path);
+    ww_transform_target targets[32] = {0};
+    ww_weights *weights = NULL;
+    assert_status(
+        ww_weights_create(&weights, ((rig *)*state)->context, model, targets, COUNT(targets)),
+        WW_ERR_NO_MEMORY, "need more than");
+    ww_model_close(model);
+    close(descriptor);
+}
+
 static void transforms_that_do_not_suit_are_refused(void **state) {
     static const struct {
         const char *name;
@@ -406,10 +492,14 @@ int main(int argc, char **argv) {
         TEST(random_transforms_give_exact_bytes_and_touch_nothing_else),
         TEST(the_ring_turns_on_every_path_and_after_a_refusal),
         TEST(a_slice_reads_only_its_part),
+        TEST(quantising_reads_a_chunk_about_once_whatever_the_shape),
+        TEST(many_small_ranges_share_their_chunks),
         TEST(byte_ranges_of_a_packed_tensor_are_exact),
         TEST(a_converted_tensor_is_still_checked),
         TEST(progress_can_cancel),
         TEST(scratch_is_bounded_kept_and_trimmed),
+        TEST(a_busy_stream_costs_no_scratch),
+        RIG_TEST(sizes_that_add_up_past_64_bits_are_refused),
         TEST(transforms_that_do_not_suit_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
