@@ -265,7 +265,7 @@ static void a_slice_reads_only_its_part(void **state) {
         uint64_t columns = bytes_read(
             *state, model, target_for(model, "wide", (ww_transform){0, true, 1, 70000, 100}));
         assert_in_range(rows, packed ? 64 * KIB : 128 * KIB, packed ? 100 * KIB : 128 * KIB);
-        assert_in_range(columns, 1000, packed ? 6 * 24 * KIB : 1000);
+        assert_in_range(columns, 1000, packed ? 6 * (24 * KIB) : 1000);
         ww_model_close(model);
     }
 }
@@ -395,6 +395,26 @@ static void progress_can_cancel(void **state) {
     assert_in_range(done, 129 * 1400 * 3, 129 * 1400 * 4);
 }
 
+static bool stop_at_once(void *user, uint64_t done, uint64_t total) {
+    *(uint64_t *)user = total - done;
+    return false;
+}
+
+static void a_load_can_be_canceled_partway_and_made_again(void **state) {
+    rig *self = *state;
+    ww_model *model = open_with_small_windows(self, paths[0]);
+    uint64_t left = 0;
+    self->options.progress = stop_at_once;
+    self->options.progress_user = &left;
+    inject((fault_plan){.kind = FAULT_SLOW});
+    assert_status(load_widened(self, model), WW_ERR_CANCELED, "progress");
+    assert_true(left > 0);
+    inject((fault_plan){0});
+    self->options.progress = NULL;
+    assert_ok(load_widened(self, model));
+    ww_model_close(model);
+}
+
 static void scratch_is_bounded_kept_and_trimmed(void **state) {
     rig *self = *state;
     ww_model *model = open_with_small_windows(self, paths[1]);
@@ -468,6 +488,7 @@ static void transforms_that_do_not_suit_are_refused(void **state) {
         {"nibbles", {0, true, 1, 1, 2}, 0, "between blocks"},
         {"bytes", {.conversion = WW_TO_F16}, 0, "is U8"},
         {"scalar", {.conversion = WW_TO_FP8_BLOCKS}, 0, "no matrix"},
+        // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange)
         {"matrix", {.conversion = 5}, 0, "unknown conversion"},
         {"matrix", {.conversion = WW_TO_FP8_BLOCKS}, 0, "scales are NULL"},
         {"matrix", {.conversion = WW_TO_F32}, 2, "not aligned"},
@@ -497,6 +518,7 @@ int main(int argc, char **argv) {
         TEST(byte_ranges_of_a_packed_tensor_are_exact),
         TEST(a_converted_tensor_is_still_checked),
         TEST(progress_can_cancel),
+        TEST(a_load_can_be_canceled_partway_and_made_again),
         TEST(scratch_is_bounded_kept_and_trimmed),
         TEST(a_busy_stream_costs_no_scratch),
         RIG_TEST(sizes_that_add_up_past_64_bits_are_refused),
