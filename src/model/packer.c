@@ -234,10 +234,10 @@ static ww_status take_scratch(batch *work, uint64_t size, bool for_gpu) {
     return status == WW_ERR_NO_MEMORY ? WW_OK : status;
 }
 
-static void return_scratch(batch *work, ww_status outcome) {
+static void return_scratch(batch *work) {
     empty(work);
     for (int on_gpu = 0; on_gpu < 2; on_gpu++) {
-        ww_scratch_return(work->context, work->scratch[on_gpu], outcome);
+        ww_scratch_return(work->context, work->scratch[on_gpu]);
         work->scratch[on_gpu] = NULL;
     }
 }
@@ -260,7 +260,7 @@ ww_status ww_packer_put(ww_packer *packer, ww_context *context, const ww_piece *
     if (status == WW_OK) {
         status = put_batches(packer, (cursor){pieces, pieces + count, 0}, options);
     }
-    return_scratch(&packer->batches[0], status);
-    return_scratch(&packer->batches[1], status);
+    return_scratch(&packer->batches[0]);
+    return_scratch(&packer->batches[1]);
     return status;
 }
