@@ -145,7 +145,8 @@ typedef struct ww_target {
 typedef struct ww_load_options {
     size_t size;
     /* Unless this is off, whole tensors are checked in their destination against the checksums that
-     * their file has, if any. Part of a tensor cannot be checked. */
+     * their file has, if any. Part of a tensor cannot be. A packed file's chunks are checked
+     * whatever this is. */
     ww_switch verify;
     size_t *checked; /* if set, receives the number of tensors that were checked and are good */
     const ww_io_options *io;

@@ -21,11 +21,8 @@ typedef struct ww_footprint {
     bool in_place;     /* it is unpacked straight into its destination instead */
     bool follows_on;   /* its first chunk is the last of the part before, and is unpacked once */
     uint64_t unpacked; /* what it adds to its window's */
-    uint64_t room;     /* at most, with the stored bytes */
+    uint64_t room;     /* the most that it takes of the ring */
 } ww_footprint;
-
-/* `before` is the previous part of the same window, or NULL. */
-ww_footprint ww_footprint_of(const ww_model *model, const ww_sheet *part, const ww_sheet *before);
 
 static inline uint64_t ww_sheet_row_bytes(const ww_sheet *sheet) {
     return sheet->recast.columns * WW_ELEMENT_BYTES(sheet->recast.from);
@@ -40,7 +37,7 @@ typedef struct ww_stretch {
 typedef struct ww_window {
     _Atomic(uint64_t) arrived; /* first, so that a segment's counter leads to its window */
     uint64_t stored;
-    uint64_t unpacked; /* room for chunks to be unpacked in, which precedes the stored bytes */
+    uint64_t unpacked; /* room for chunks to be unpacked in */
     uint64_t room;
     uint64_t begin; /* in the ring, counting on over its laps */
     uint64_t end;
@@ -77,6 +74,10 @@ typedef struct ww_passage {
     WW_ARRAY(ww_window) windows;
     uint64_t most_room; /* of one window */
     uint64_t total_room;
+    /* The GPU has one window at a time, so all unpack in these bytes, which follow the ring. On the
+     * host each has its own, in the ring. */
+    uint64_t shared_room;
+    size_t most_tasks; /* of all windows */
 
     ww_segment_list segments;
     WW_ARRAY(size_t) task_ends; /* for each part */
@@ -85,6 +86,10 @@ typedef struct ww_passage {
     WW_ARRAY(ww_summand) summands;
     ww_tile_list tiles;
 } ww_passage;
+
+/* `before` is the previous part of the same window, or NULL. */
+ww_footprint ww_footprint_of(const ww_passage *passage, const ww_sheet *part,
+                             const ww_sheet *before);
 
 /* Sorts the sheets, and makes the parts and windows. A window exceeds `room` only for one row, or
  * one band of scale blocks, which is kept whole up to `row_room`. */

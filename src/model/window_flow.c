@@ -156,9 +156,11 @@ static ww_status take_ring(flow *self, uint64_t wanted) {
     ww_scratch_kind kind = passage->on_gpu ? WW_SCRATCH_GPU : WW_SCRATCH_HOST;
     uint64_t least = ww_round_up(passage->most_room, WW_PART_ALIGNMENT);
     /* Where memory is short, a smaller one will do. */
+    wanted -= ww_min(wanted, passage->shared_room);
     for (wanted = ww_min(wanted, passage->total_room);; wanted /= 2) {
         self->ring_size = ww_max(ww_round_up(wanted, WW_PART_ALIGNMENT), least);
-        ww_status status = ww_scratch_take(&self->ring, passage->context, kind, self->ring_size);
+        ww_status status = ww_scratch_take(&self->ring, passage->context, kind,
+                                           self->ring_size + passage->shared_room);
         if (status != WW_ERR_NO_MEMORY) {
             return status;
         }
@@ -166,7 +168,7 @@ static ww_status take_ring(flow *self, uint64_t wanted) {
             return ww_fail(status,
                            "unpacking or transforming needs %s beside the tensors, which %s cannot "
                            "spare; lower WARPWAY_SCRATCH_SIZE",
-                           ww_size_format(least).text,
+                           ww_size_format(least + passage->shared_room).text,
                            passage->on_gpu ? passage->context->device : "the host");
         }
     }

@@ -181,7 +181,7 @@ static ww_status add_window(lister *self) {
         const ww_tensor *tensor = &passage->model->tensors.items[part->tensor];
         bool packed = file_of(self, tensor)->about.format == WW_FORMAT_PACKED;
         WW_TRY((packed ? add_packed : add_plain)(
-            self, part, tensor, ww_footprint_of(passage->model, part, i > 0 ? part - 1 : NULL)));
+            self, part, tensor, ww_footprint_of(passage, part, i > 0 ? part - 1 : NULL)));
         WW_TRY(WW_APPEND(passage->task_ends, passage->tasks.count));
     }
     window->tasks.count = passage->tasks.count - window->tasks.first;
@@ -198,13 +198,17 @@ ww_status ww_windows_lay_out(ww_passage *passage, char *ring, uint64_t ring_size
         return ww_fail_memory();
     }
     self->passage = passage;
-    ww_status status = WW_OK;
+    /* On huge pages, since nothing is read until these megabytes have been written. */
+    passage->tasks.capacity = passage->most_tasks + 1;
+    ww_status status = ww_host_alloc((void **)&passage->tasks.items,
+                                     passage->tasks.capacity * sizeof(ww_pack_task));
     for (uint64_t i = 0, at = 0; i < passage->windows.count && status == WW_OK; i++) {
         ww_window *window = self->window = &passage->windows.items[i];
         window->begin =
             (at % ring_size) + window->room > ring_size ? ww_round_up(at, ring_size) : at;
-        char *start = self->next_unpacked = ring + (window->begin % ring_size);
-        self->next = start + window->unpacked;
+        char *start = ring + (window->begin % ring_size);
+        self->next_unpacked = passage->on_gpu ? ring + ring_size : start;
+        self->next = passage->on_gpu ? start : start + window->unpacked;
         status = add_window(self);
         window->end = window->begin + (uint64_t)(self->next - start);
         at = ww_round_up(window->end, WW_PART_ALIGNMENT);

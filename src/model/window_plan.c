@@ -33,25 +33,28 @@ static ww_footprint footprint_alone(const ww_model *model, const ww_sheet *part)
                      recast->destination % WW_PACK_GROUP == 0;
     print.size = ww_round_up(size, WW_PACK_GROUP);
     print.unpacked = print.in_place ? 0 : ww_round_up(size, WW_PART_ALIGNMENT);
-    print.room = print.unpacked + print.size + WW_PART_ALIGNMENT;
+    print.room = print.size + WW_PART_ALIGNMENT;
     return print;
 }
 
 /* Otherwise each of a chunk's small matrices or ranges would read and unpack all of it. */
-ww_footprint ww_footprint_of(const ww_model *model, const ww_sheet *part, const ww_sheet *before) {
+ww_footprint ww_footprint_of(const ww_passage *passage, const ww_sheet *part,
+                             const ww_sheet *before) {
+    const ww_model *model = passage->model;
     ww_footprint print = footprint_alone(model, part);
     print.follows_on = print.unpacked > 0 && before && before->tensor == part->tensor &&
                        last_chunk_of(before) == part->recast.source / WW_PACK_CHUNK &&
                        !footprint_alone(model, before).in_place;
     if (print.follows_on) {
         print.unpacked -= ww_min(print.unpacked, WW_PACK_CHUNK);
-        print.room = print.unpacked > 0 ? print.room - (2 * (uint64_t)WW_PACK_CHUNK) : 0;
+        print.room = print.unpacked > 0 ? print.room - WW_PACK_CHUNK : 0;
     }
+    print.room += passage->on_gpu ? 0 : print.unpacked;
     return print;
 }
 
 typedef struct cutter {
-    const ww_model *model;
+    const ww_passage *passage;
     const ww_sheet *sheet;
     const ww_sheet *before; /* NULL while the window is empty */
     uint64_t row_room;
@@ -84,7 +87,7 @@ static ww_sheet part_of(const cutter *self, bool along, uint64_t steps) {
 
 static bool fits(const cutter *self, bool along, uint64_t steps, uint64_t room) {
     ww_sheet part = part_of(self, along, steps);
-    return ww_footprint_of(self->model, &part, self->before).room <= room;
+    return ww_footprint_of(self->passage, &part, self->before).room <= room;
 }
 
 static uint64_t most_steps(const cutter *self, bool along, uint64_t room) {
@@ -135,7 +138,7 @@ ww_status ww_windows_plan(ww_passage *passage, ww_sheet_list *sheets, uint64_t r
     qsort(sheets->items, sheets->count, sizeof *sheets->items, by_position);
     WW_TRY(WW_APPEND(passage->windows, (ww_window){0}));
     for (size_t i = 0; i < sheets->count; i++) {
-        cutter self = {.model = passage->model, .sheet = &sheets->items[i], .row_room = row_room};
+        cutter self = {.passage = passage, .sheet = &sheets->items[i], .row_room = row_room};
         while (self.row < self.sheet->recast.rows) {
             ww_window *window = &passage->windows.items[passage->windows.count - 1];
             self.before =
@@ -146,13 +149,17 @@ ww_status ww_windows_plan(ww_passage *passage, ww_sheet_list *sheets, uint64_t r
                     WW_APPEND(passage->windows, (ww_window){.parts.first = passage->parts.count}));
                 continue;
             }
-            ww_footprint print = ww_footprint_of(passage->model, &part, self.before);
+            ww_footprint print = ww_footprint_of(passage, &part, self.before);
             WW_TRY(WW_APPEND(passage->parts, part));
             window->parts.count++;
             window->unpacked += print.unpacked;
             window->room += print.room;
             passage->total_room += print.room;
             passage->most_room = ww_max(passage->most_room, window->room);
+            passage->shared_room =
+                passage->on_gpu ? ww_max(passage->shared_room, window->unpacked) : 0;
+            passage->most_tasks +=
+                print.in_place || print.unpacked > 0 ? ww_divide_up(print.size, WW_PACK_CHUNK) : 0;
         }
     }
     return WW_OK;

@@ -244,6 +244,52 @@ static void the_ring_turns_on_every_path_and_after_a_refusal(void **state) {
     }
 }
 
+typedef struct loader {
+    pthread_t thread;
+    ww_context *context;
+    ww_model *model;
+    ww_transform_target targets[5];
+    ww_weights *weights;
+    ww_status status;
+} loader;
+
+static void *load_repeatedly(void *argument) {
+    loader *self = argument;
+    for (int round = 0; round < 4 && self->status == WW_OK; round++) {
+        self->status = ww_model_load_transformed(self->context, self->model, self->targets,
+                                                 COUNT(self->targets), NULL);
+    }
+    return NULL;
+}
+
+/* Workers that one load's gate holds up must serve the others. Checksums vouch for the bytes. */
+static void loads_share_two_workers(void **state) {
+    rig *self = *state;
+    rig_reopen(self, (ww_context_options){.scratch_size = MIB, .threads = 2, .timeout_ms = 20000});
+    loader loaders[4] = {0};
+    for (size_t i = 0; i < COUNT(loaders); i++) {
+        loader *one = &loaders[i];
+        one->context = self->context;
+        assert_ok(ww_model_open(&one->model, paths[i % 2]));
+        for (size_t j = 0; j < COUNT(one->targets); j++) {
+            one->targets[j] =
+                target_for(one->model, samples[j].name,
+                           (ww_transform){.conversion = i % 2 ? WW_KEEP_DTYPE : WW_TO_F16});
+        }
+        assert_ok(ww_weights_create(&one->weights, self->context, one->model, one->targets,
+                                    COUNT(one->targets)));
+        assert_int_equal(pthread_create(&one->thread, NULL, load_repeatedly, one), 0);
+    }
+    for (size_t i = 0; i < COUNT(loaders); i++) {
+        pthread_join(loaders[i].thread, NULL);
+    }
+    for (size_t i = 0; i < COUNT(loaders); i++) {
+        assert_int_equal(loaders[i].status, WW_OK);
+        ww_weights_free(loaders[i].weights);
+        ww_model_close(loaders[i].model);
+    }
+}
+
 static uint64_t bytes_read(rig *self, const ww_model *model, ww_transform_target target) {
     ww_weights *weights = NULL;
     rig_clear_report(self);
@@ -512,6 +558,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         TEST(random_transforms_give_exact_bytes_and_touch_nothing_else),
         TEST(the_ring_turns_on_every_path_and_after_a_refusal),
+        TEST(loads_share_two_workers),
         TEST(a_slice_reads_only_its_part),
         TEST(quantising_reads_a_chunk_about_once_whatever_the_shape),
         TEST(many_small_ranges_share_their_chunks),
