@@ -113,13 +113,21 @@ def _describe(
     if not isinstance(name, str):
         raise InvalidArgumentError(f"a tensor's name must be a string, not {name!r}")
     source = source_finder(name, tensor)(name, tensor)
-    member.local(f"tensor {name!r}", source.tensor, to_write=copies is None)
-    address = source.address
+    if copies is None:
+        member.local(f"tensor {name!r}", tensor, to_write=True)
+    elif source.device != member.framework.device:
+        raise InvalidArgumentError(
+            f"tensor {name!r} is on {source.device}, but the heap is on "
+            f"{member.framework.device}; move it"
+        )
+    memory, address = source.tensor, source.address
     if source.size and not address:
         if copies is None:
             raise InvalidArgumentError(f"tensor {name!r} is not contiguous, so it cannot be filled")
-        copy, address = source.pack(source.tensor, ())
-        copies.append(copy)
+        memory, address = source.pack(memory, ())
+    if copies is not None:
+        # A NumPy scalar's is a copy too.
+        copies.append(memory)
     return name.encode(), source.dtype, array("Q", source.shape).tobytes(), address
 
 

@@ -31,7 +31,7 @@ static ww_status form(ww_party **party, ww_heap *heap, const int *pes, int size)
     }
     made->heap = heap;
     made->size = size;
-    made->started = made->last_pulse = made->last_look = ww_now();
+    made->started = made->last_look = ww_now();
     for (int rank = 0; rank < size; rank++) {
         made->pes[rank] = pes[rank];
         made->rank = pes[rank] == heap->pe.number ? rank : made->rank;
@@ -155,17 +155,19 @@ ww_status ww_party_open(ww_party *party, ww_party_card card, unsigned spare_part
 
 static ww_status merge_part(ww_party *party, unsigned char *bytes, unsigned char *theirs,
                             uint64_t size) {
-    WW_TRY(ww_mail_write(party->heap, party->cards[party->rank].area, bytes, size));
+    uint64_t buffer = ww_party_buffer(party, party->step + 1);
+    WW_TRY(ww_mail_write(party->heap, party->cards[party->rank].area + buffer, bytes, size));
     WW_TRY(ww_party_meet(party));
     for (int distance = 1; distance < party->size; distance++) {
         int rank = (party->rank + distance) % party->size;
-        WW_TRY(ww_mail_read(party->heap, theirs, party->pes[rank], party->cards[rank].area, size));
+        WW_TRY(ww_mail_read(party->heap, theirs, party->pes[rank], party->cards[rank].area + buffer,
+                            size));
         for (uint64_t i = 0; i < size; i++) {
             bytes[i] |= theirs[i];
         }
         WW_TRY(ww_party_pulse(party));
     }
-    return ww_party_meet(party);
+    return WW_OK;
 }
 
 ww_status ww_party_merge(ww_party *party, void *bytes, uint64_t size) {

@@ -52,8 +52,6 @@ typedef struct ww_party {
     uint64_t total;
 
     uint32_t step;
-    uint64_t pulses;
-    double last_pulse;
     double last_look;
     bool heard_failure;
     /* Set before a failure that every member finds for itself, so that all give the same. */
@@ -84,8 +82,14 @@ bool ww_party_is_far_flung(const ww_party *party);
 /* Returns when all have come, or one has failed. */
 ww_status ww_party_meet(ww_party *party);
 
-/* Call it often while making progress. It tells the others so, and fails if one of them has or the
- * caller cancels. */
+/* Of the two buffers, the one that members read from that meeting until the next. So its owner may
+ * fill it once the meeting before has ended. It counts from the start of an area. */
+static inline uint64_t ww_party_buffer(const ww_party *party, uint32_t step) {
+    return step % 2 * party->part_size;
+}
+
+/* Call it often while making progress. It tells so to the others, and to any PE that awaits this
+ * one's next call. Fails if a member has, or the caller cancels. */
 ww_status ww_party_pulse(ww_party *party);
 
 /* Collective: ORs every member's bytes into every member's, through the buffers. */

@@ -51,9 +51,6 @@ static ww_status read_catalog(ww_offer *offer) {
 static ww_status sum_pieces(uint32_t *crcs, const ww_offer *offer, const ww_piece *pieces,
                             size_t count) {
     const ww_party *party = offer->relay.party;
-    if (!party->verifies || count == 0) {
-        return WW_OK;
-    }
     ww_span *spans = reallocarray(NULL, count, sizeof *spans);
     if (!spans) {
         return ww_fail_memory();
@@ -92,7 +89,8 @@ static ww_status copy_pieces(ww_relay *relay, char *buffer, const ww_piece *piec
     }
     ww_status status = ww_recast_run(heap->context, heap->gpu != NULL, copies, count);
     free(copies);
-    return status == WW_OK ? sum_pieces(crcs, offer, pieces, count) : status;
+    return status == WW_OK && relay->party->verifies ? sum_pieces(crcs, offer, pieces, count)
+                                                     : status;
 }
 
 static ww_status send(ww_offer *offer, const ww_peer_tensor *tensors, size_t count,
@@ -167,14 +165,30 @@ const ww_tensor *ww_offer_tensor(const ww_offer *offer, size_t index) {
     return index < offer->catalog.count ? &offer->catalog.tensors[index] : NULL;
 }
 
-static ww_status sum_round(ww_relay *relay, const ww_round *round) {
-    ww_offer *offer = relay->user;
-    if (!offer->crcs &&
-        !(offer->crcs = calloc(relay->schedule.pieces.count, sizeof *offer->crcs))) {
+/* Once all have arrived, since a later tensor may have overwritten an earlier one. */
+static ww_status check_arrivals(ww_offer *offer, int sender) {
+    const ww_relay *relay = &offer->relay;
+    const ww_piece *pieces = relay->schedule.pieces.items;
+    size_t count = relay->schedule.pieces.count;
+    if (!(offer->crcs = calloc(count + 1, sizeof *offer->crcs))) {
         return ww_fail_memory();
     }
-    return sum_pieces(offer->crcs + (round->pieces - relay->schedule.pieces.items), offer,
-                      round->pieces, round->count);
+    for (size_t first = 0, past = 0; first < count; first = past) {
+        while (past < count && pieces[past].part == pieces[first].part) {
+            past++;
+        }
+        WW_TRY(sum_pieces(offer->crcs + first, offer, pieces + first, past - first));
+        WW_TRY(ww_party_pulse(relay->party));
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (offer->crcs[i] != relay->crcs[i]) {
+            return ww_fail(WW_ERR_CHECKSUM,
+                           "tensor " WW_QUOTED " differs from PE %d's; did either side write to it "
+                           "meanwhile, or do two targets share memory?",
+                           offer->catalog.tensors[pieces[i].tensor].name.text, sender);
+        }
+    }
+    return WW_OK;
 }
 
 static ww_status add_target(ww_offer *offer, const ww_peer_tensor *target, size_t number,
@@ -202,18 +216,8 @@ static ww_status receive(ww_offer *offer, const ww_peer_tensor *tensors, size_t 
         WW_TRY(add_target(offer, &tensors[i], i, sender));
     }
     WW_TRY(ww_intake_plan(&relay->intake, &relay->schedule, party->heap->context));
-    relay->taken = sum_round;
     WW_TRY(ww_relay_run(relay));
-    for (size_t i = 0; i < relay->schedule.pieces.count; i++) {
-        if (offer->crcs[i] != relay->crcs[i]) {
-            return ww_fail(WW_ERR_CHECKSUM,
-                           "tensor " WW_QUOTED " differs from PE %d's; did either side write to it "
-                           "meanwhile, or do two targets share memory?",
-                           offer->catalog.tensors[relay->schedule.pieces.items[i].tensor].name.text,
-                           sender);
-        }
-    }
-    return WW_OK;
+    return party->verifies ? check_arrivals(offer, sender) : WW_OK;
 }
 
 ww_status ww_offer_accept(ww_offer *offer, const ww_peer_tensor *tensors, size_t count) {

@@ -31,10 +31,6 @@ static size_t first_of(const ww_relay *self, uint64_t part) {
     return low;
 }
 
-static uint64_t buffer_of(const ww_relay *self, uint64_t round) {
-    return round % 2 * self->party->part_size;
-}
-
 static bool note_progress(void *user, uint64_t done, uint64_t total) {
     (void)total;
     ww_relay *self = user;
@@ -50,9 +46,7 @@ static void *supply(void *argument) {
         (self->next_round * self->suppliers) + (uint64_t)(party->rank - self->first_supplier);
     size_t first = first_of(self, part);
     size_t count = first_of(self, part + 1) - first;
-    char *buffer =
-        party->heap->pe.base + party->cards[party->rank].area + buffer_of(self, self->next_round);
-    if (count > 0 && self->supply(self, buffer, self->schedule.pieces.items + first,
+    if (count > 0 && self->supply(self, self->next_buffer, self->schedule.pieces.items + first,
                                   self->crcs + first, count) != WW_OK) {
         self->outcome = *ww_error_last();
     }
@@ -60,11 +54,14 @@ static void *supply(void *argument) {
 }
 
 static ww_status start_supply(ww_relay *self, uint64_t round) {
-    if ((unsigned)(self->party->rank - self->first_supplier) >= self->suppliers ||
+    const ww_party *party = self->party;
+    if ((unsigned)(party->rank - self->first_supplier) >= self->suppliers ||
         round == self->schedule.rounds) {
         return WW_OK;
     }
     self->next_round = round;
+    self->next_buffer = party->heap->pe.base + party->cards[party->rank].area +
+                        ww_party_buffer(party, party->step + 1);
     WW_TRY(ww_thread_start(&self->thread, supply, self));
     self->has_thread = true;
     return WW_OK;
@@ -98,13 +95,12 @@ static ww_status take(ww_relay *self, uint64_t number) {
     size_t first = first_of(self, number * self->suppliers);
     ww_round round = {self->schedule.pieces.items + first,
                       first_of(self, (number + 1) * self->suppliers) - first, self->first_supplier,
-                      self->suppliers, buffer_of(self, number)};
+                      self->suppliers, ww_party_buffer(self->party, self->party->step)};
     WW_TRY(ww_intake_take(&self->intake, self->party, &round));
-    WW_TRY(self->taken ? self->taken(self, &round) : WW_OK);
     for (size_t i = 0; i < round.count; i++) {
         self->party->done += round.pieces[i].size;
     }
-    return WW_OK;
+    return ww_party_pulse(self->party);
 }
 
 ww_status ww_relay_run(ww_relay *self) {
@@ -127,7 +123,6 @@ ww_status ww_relay_run(ww_relay *self) {
         WW_TRY(start_supply(self, round + 1));
         WW_TRY(take(self, round));
     }
-    WW_TRY(party->verifies ? ww_party_meet(party) : WW_OK);
     return party->verifies
                ? ww_party_merge(party, self->crcs, schedule->pieces.count * sizeof *self->crcs)
                : WW_OK;

@@ -17,8 +17,6 @@ struct ww_relay {
      * receives their sums. */
     ww_status (*supply)(ww_relay *relay, char *buffer, const ww_piece *pieces, uint32_t *crcs,
                         size_t count);
-    /* If set, it is called after a round has been taken. */
-    ww_status (*taken)(ww_relay *relay, const ww_round *round);
     void *user;
 
     ww_schedule schedule;
@@ -30,6 +28,7 @@ struct ww_relay {
     pthread_t thread;
     bool has_thread;
     uint64_t next_round;
+    char *next_buffer;
     ww_error outcome;
     atomic_bool canceled;
     _Atomic(uint64_t) supplied; /* changes while `supply` makes progress */

@@ -124,17 +124,40 @@ ww_status ww_party_meet(ww_party *party) {
     return await(party, slots, STEP, false);
 }
 
+/* Whether that PE has begun a call with this one, which has yet to come. */
+static bool is_next_in_line(const ww_heap *heap, const ww_mail_slot *slots, int pe) {
+    uint32_t next = heap->party_calls[pe] + 1;
+    return slots[pe].words[STEP] >> 32 == next ||
+           slots[pe].words[VERDICT + (next % 2)] >> 32 == next;
+}
+
+static ww_status send_pulse(ww_party *party, const ww_mail_slot *slots) {
+    ww_heap *heap = party->heap;
+    bool is_member[WW_MAX_PES] = {0};
+    for (int rank = 0; rank < party->size; rank++) {
+        is_member[party->pes[rank]] = rank != party->rank;
+    }
+    heap->last_pulse = ww_now();
+    int pes[WW_MAX_PES];
+    uint64_t values[WW_MAX_PES];
+    int count = 0;
+    for (int pe = 0; pe < heap->pe.count; pe++) {
+        pes[count] = pe;
+        values[count] = (uint64_t)(heap->last_pulse * 1e6);
+        count += is_member[pe] || is_next_in_line(heap, slots, pe);
+    }
+    return ww_mail_post(heap, pes, values, count, PULSE);
+}
+
 ww_status ww_party_pulse(ww_party *party) {
     double between = ww_heap_timeout(party->heap) / 8;
-    if (ww_now() - party->last_pulse > (between < 1 ? between : 1)) {
-        party->last_pulse = ww_now();
-        WW_TRY(tell(party, PULSE, (uint32_t)++party->pulses));
-    }
-    if (ww_now() - party->last_look < WW_NAP_SECONDS) {
+    bool is_due = ww_now() - party->heap->last_pulse > (between < 1 ? between : 1);
+    if (!is_due && ww_now() - party->last_look < WW_NAP_SECONDS) {
         return WW_OK;
     }
     ww_mail_slot slots[WW_MAX_PES];
     WW_TRY(ww_mail_collect(slots, party->heap));
+    WW_TRY(is_due ? send_pulse(party, slots) : WW_OK);
     return heed(party, slots);
 }
 

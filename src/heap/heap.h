@@ -77,8 +77,9 @@ struct ww_heap {
     ww_allocator allocator;
     pthread_mutex_t allocator_lock;
     ww_extent loan;                   /* see ww_heap_borrow */
-    atomic_bool in_party;             /* this and the next are for src/group */
+    atomic_bool in_party;             /* this and the next two are for src/group */
     uint32_t party_calls[WW_MAX_PES]; /* made with each PE */
+    double last_pulse;
     ww_links links;
     ww_monitor monitor;
     ww_network *network; /* NULL in a job of one node */

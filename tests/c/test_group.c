@@ -735,6 +735,36 @@ static void weights_come_from_a_peer(void **state) {
     }
 }
 
+/* Once it has been called, the next call is always due. */
+static bool dawdle(void *user, uint64_t done, uint64_t total) {
+    (void)user, (void)done, (void)total;
+    usleep(55000);
+    return true;
+}
+
+static ww_status send_to_both(member *me) {
+    usleep(100000);
+    ww_status status = send(me);
+    return status == WW_OK ? ww_peer_send(me->heap, 1, me->tensors, COUNT(me->tensors), NULL)
+                           : status;
+}
+
+static void a_receiver_waits_its_turn(void **state) {
+    job *self = start_with_holder(*state, 0);
+    describe_targets(&self->members[1]);
+    FOR_EACH(me, self) {
+        me->context->settings.timeout_ms = 400;
+    }
+    self->members[0].io.progress = dawdle;
+    self->members[0].options.room = MIB;
+    self->members[2].work = send_to_both;
+    on_all(self, receive);
+    expect_success(self);
+    assert_true(ww_report_seconds(self->members[1].io.report) > 0.5);
+    assert_as_alone(&self->members[1], "the second receiver");
+    stop(self);
+}
+
 static void expect_refusal(job *self, ww_status status, const char *words) {
     transfer(self);
     expect(&self->members[0], status, words);
@@ -761,7 +791,9 @@ static void both_sides_must_agree(void **state) {
     expect_refusal(self, WW_ERR_INVALID, "\"embedding\" is asked for twice");
     tensors[square].data = NULL;
     expect_refusal(self, WW_ERR_INVALID, "\"square\": its memory is NULL");
+    /* In different rounds, so that each is right when it arrives. */
     tensors[square].data = tensors[embedding].data;
+    self->members->options.room = 128 * KIB;
     expect_refusal(self, WW_ERR_CHECKSUM, "differs from PE 2's");
 
     self->members->work = send;
@@ -792,6 +824,7 @@ int main(int argc, char **argv) {
         RIG_TEST(a_hung_disk_is_named),
         RIG_TEST(an_absent_member_is_named),
         RIG_TEST(weights_come_from_a_peer),
+        RIG_TEST(a_receiver_waits_its_turn),
         RIG_TEST(both_sides_must_agree),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import warpway
@@ -56,7 +57,7 @@ def check_failures(survivors):
 
 
 def test_four_processes_read_once_and_fail_together(models, device):
-    paths_by_node_size = {"4": ["peer"], "1": ["ucx"], "2": ["peer", "ucx"]}
+    paths_by_node_size = {"4": ["peer"], "2": ["peer", "ucx"]}
     done = subprocess.run(
         [sys.executable, SCENARIOS, models, device, *paths_by_node_size],
         env=os.environ | {"UCX_NET_DEVICES": "lo", "OMP_NUM_THREADS": "1"},
@@ -147,15 +148,28 @@ def test_any_tensors_can_be_sent(device):
         "strided": torch.randn(70, 90, device=device).T,
         "scalar \0é": torch.tensor(7, device=device),
         "empty": torch.zeros(0, 3, device=device),
+        "conjugated": torch.randn(9, dtype=torch.complex64, device=device).conj(),
         "unwanted": torch.ones(5, device=device),
     }
-    names = list(tensors)[:3]
+    names = list(tensors)[:4]
     _, received = on_threads(
         device,
         lambda heap: warpway.send_weights(tensors, heap, 1),
         lambda heap: warpway.receive_weights(heap, 0, names=names),
     )
     torch.testing.assert_close(received, {name: tensors[name] for name in names}, rtol=0, atol=0)
+
+
+def test_numpy_scalars_can_be_sent_but_not_filled():
+    scalars = {name: np.int64(number) for number, name in enumerate("abc")}
+
+    def send(heap):
+        warpway.send_weights(scalars, heap, 1)
+
+    _, received = on_threads("cpu", send, lambda heap: warpway.receive_weights(heap, 0))
+    assert {name: int(tensor) for name, tensor in received.items()} == scalars
+    _, error = on_threads("cpu", send, lambda heap: warpway.receive_weights(heap, 0, into=scalars))
+    assert isinstance(error, InvalidArgumentError)
 
 
 @pytest.mark.parametrize(
