@@ -79,56 +79,16 @@ static ww_status give_up_on(ww_party *party, int rank, wwi_fault fault) {
     return ww_heap_failure(heap);
 }
 
-typedef struct vigil {
-    uint64_t pulse;
-    double heard;
-    bool had_left; /* before the slots were read, so that they hold its last words */
-} vigil;
-
-/* Waits until every member has written `word`. Unless `to_the_end`, a failure ends it. */
-static ww_status await(ww_party *party, ww_mail_slot *slots, int word, bool to_the_end) {
-    ww_heap *heap = party->heap;
-    vigil vigils[WW_MAX_PES] = {0};
-    for (ww_wait wait = {0};; ww_pause(wait.seconds)) {
-        WW_TRY(ww_mail_collect(slots, heap));
-        double now = ww_waited(&wait);
-        bool all = true;
-        for (int rank = 0; rank < party->size; rank++) {
-            if (has_told(party, slots, rank, word)) {
-                continue;
-            }
-            all = false;
-            vigil *kept = &vigils[rank];
-            uint64_t pulse = slots[party->pes[rank]].words[PULSE];
-            if (!to_the_end && verdict_of(party, slots, rank) >= FAILED) {
-                return heed(party, slots);
-            }
-            kept->heard = pulse != kept->pulse ? now : kept->heard;
-            kept->pulse = pulse;
-            if (kept->had_left || now - kept->heard > ww_heap_timeout(heap)) {
-                return give_up_on(party, rank, kept->had_left ? WWI_LEFT : WWI_TIMED_OUT);
-            }
-            kept->had_left = ww_health_has_left(&heap->pinned->health, party->pes[rank]);
-        }
-        if (all) {
-            return WW_OK;
-        }
-        WW_TRY(!to_the_end && ww_now() - party->last_look > WW_NAP_SECONDS ? heed(party, slots)
-                                                                           : WW_OK);
-    }
-}
-
-ww_status ww_party_meet(ww_party *party) {
-    ww_mail_slot slots[WW_MAX_PES];
-    WW_TRY(tell(party, STEP, ++party->step));
-    return await(party, slots, STEP, false);
-}
-
 /* Whether that PE has begun a call with this one, which has yet to come. */
 static bool is_next_in_line(const ww_heap *heap, const ww_mail_slot *slots, int pe) {
     uint32_t next = heap->party_calls[pe] + 1;
     return slots[pe].words[STEP] >> 32 == next ||
            slots[pe].words[VERDICT + (next % 2)] >> 32 == next;
+}
+
+static bool pulse_is_due(const ww_heap *heap) {
+    double between = ww_heap_timeout(heap) / 8;
+    return ww_now() - heap->last_pulse > (between < 1 ? between : 1);
 }
 
 static ww_status send_pulse(ww_party *party, const ww_mail_slot *slots) {
@@ -149,9 +109,59 @@ static ww_status send_pulse(ww_party *party, const ww_mail_slot *slots) {
     return ww_mail_post(heap, pes, values, count, PULSE);
 }
 
+typedef struct vigil {
+    uint64_t pulse;
+    double heard;
+    bool had_left; /* before the slots were read, so that they hold its last words */
+} vigil;
+
+/* Waits until every member has written `word`. Unless `to_the_end`, a failure ends it. The
+ * progress of one that it waits for counts as this PE's. */
+static ww_status await(ww_party *party, ww_mail_slot *slots, int word, bool to_the_end) {
+    ww_heap *heap = party->heap;
+    vigil vigils[WW_MAX_PES] = {0};
+    for (ww_wait wait = {0};; ww_pause(wait.seconds)) {
+        WW_TRY(ww_mail_collect(slots, heap));
+        double now = ww_waited(&wait);
+        bool all = true;
+        bool moves = false;
+        for (int rank = 0; rank < party->size; rank++) {
+            if (has_told(party, slots, rank, word)) {
+                continue;
+            }
+            all = false;
+            vigil *kept = &vigils[rank];
+            uint64_t pulse = slots[party->pes[rank]].words[PULSE];
+            if (!to_the_end && verdict_of(party, slots, rank) >= FAILED) {
+                return heed(party, slots);
+            }
+            /* Not from one that has yet to come, or a pulse could circle a deadlock for ever. */
+            moves |= pulse != kept->pulse &&
+                     slots[party->pes[rank]].words[STEP] >> 32 == call_with(party, rank);
+            kept->heard = pulse != kept->pulse ? now : kept->heard;
+            kept->pulse = pulse;
+            if (kept->had_left || now - kept->heard > ww_heap_timeout(heap)) {
+                return give_up_on(party, rank, kept->had_left ? WWI_LEFT : WWI_TIMED_OUT);
+            }
+            kept->had_left = ww_health_has_left(&heap->pinned->health, party->pes[rank]);
+        }
+        if (all) {
+            return WW_OK;
+        }
+        WW_TRY(moves && pulse_is_due(heap) ? send_pulse(party, slots) : WW_OK);
+        WW_TRY(!to_the_end && ww_now() - party->last_look > WW_NAP_SECONDS ? heed(party, slots)
+                                                                           : WW_OK);
+    }
+}
+
+ww_status ww_party_meet(ww_party *party) {
+    ww_mail_slot slots[WW_MAX_PES];
+    WW_TRY(tell(party, STEP, ++party->step));
+    return await(party, slots, STEP, false);
+}
+
 ww_status ww_party_pulse(ww_party *party) {
-    double between = ww_heap_timeout(party->heap) / 8;
-    bool is_due = ww_now() - party->heap->last_pulse > (between < 1 ? between : 1);
+    bool is_due = pulse_is_due(party->heap);
     if (!is_due && ww_now() - party->last_look < WW_NAP_SECONDS) {
         return WW_OK;
     }

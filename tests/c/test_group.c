@@ -751,6 +751,8 @@ static ww_status send_to_both(member *me) {
 
 static void a_receiver_waits_its_turn(void **state) {
     job *self = start_with_holder(*state, 0);
+    load_and_compare(self, "first");
+    prepare(&self->members[1]);
     describe_targets(&self->members[1]);
     FOR_EACH(me, self) {
         me->context->settings.timeout_ms = 400;

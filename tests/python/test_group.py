@@ -211,3 +211,15 @@ def test_the_example(models, command, device):
     example = Path(command.path).with_name("example-group-load")
     done = run_job(3, example, models / "packed", WARPWAY_DEVICE=device)
     assert_every_pe_says(done, 3, "has its rows of 3 tensors")
+
+
+def test_the_command(models, command, device):
+    load = ["load", models / "packed", "--device", device, "--digest"]
+    script = f'"$@" --group --json --slice "*up_proj*=0,$PMIX_RANK/2" > {models}/$PMIX_RANK.json'
+    done = run_job(2, "sh", "-c", script, "sh", command.path, *load)
+    assert done.returncode == 0, done.stderr
+    for pe in range(2):
+        result = json.loads((models / f"{pe}.json").read_text())
+        assert result["tensors"] == command.json(*load, f"--slice=*up_proj*=0,{pe}/2")["tensors"]
+        assert (result["pe"], list(result["received"])) == (pe, ["peer"])
+        assert result["bytes_read"] < 0.55 * (models / "packed").stat().st_size
