@@ -28,24 +28,12 @@ typedef struct member {
     heap_report report;
 } member;
 
-/* The PEs of a machine take its GPUs in turn, unless one is named. */
-static ww_status open_device(ww_context **context, const bench *self, int local_number) {
-    ww_context_options options = WW_OPTIONS(ww_context_options);
-    options.heap_size = heap_rig_room(self->largest);
-    options.device = self->given->device;
-    const char *asked = options.device ? options.device : getenv("WARPWAY_DEVICE");
-    bool any_gpu = !asked || !*asked || strcmp(asked, "auto") == 0 || strcmp(asked, "cuda") == 0;
-    int gpus = any_gpu ? ww_cuda_device_count() : 0;
-    char name[24];
-    if (gpus > 1) {
-        snprintf(name, sizeof name, "cuda:%d", local_number % gpus);
-        options.device = name;
-    }
-    return ww_context_create(context, &options);
-}
-
 static ww_status join(member *self, const bench *job, int pe, bool reports) {
-    ww_status status = open_device(&self->context, job, job->meeting ? pe : job->local_number);
+    ww_context_options settings = WW_OPTIONS(ww_context_options);
+    settings.heap_size = heap_rig_room(job->largest);
+    settings.device = job->given->device;
+    ww_status status =
+        open_local_context(&self->context, settings, job->meeting ? pe : job->local_number);
     if (status == WW_OK) {
         status = ww_cuda_stream_create(&self->rig.stream, self->context);
     }

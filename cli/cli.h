@@ -66,6 +66,7 @@ typedef struct arguments {
     uint64_t pes;
     write_arguments write;
     bool processes;
+    bool group;
     bool no_verify;
     bool pack;
     bool unpack;
@@ -101,6 +102,8 @@ int fail(const arguments *given, int exit_status, const char *format, ...)
 int fail_library(const arguments *given);
 
 int open_context(ww_context **context, const arguments *given);
+/* The PEs of a machine take its GPUs in turn, unless one is named. */
+ww_status open_local_context(ww_context **context, ww_context_options options, int local_number);
 
 double seconds_now(void);
 uint64_t model_bytes(const ww_model *model);

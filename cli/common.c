@@ -1,12 +1,32 @@
 #include "cli.h"
 
+#include <stdlib.h>
+#include <string.h>
 #include <time.h>
+
+ww_status open_local_context(ww_context **context, ww_context_options options, int local_number) {
+    const char *asked = options.device ? options.device : getenv("WARPWAY_DEVICE");
+    bool any_gpu = !asked || !*asked || strcmp(asked, "auto") == 0 || strcmp(asked, "cuda") == 0;
+    int gpus = any_gpu ? ww_cuda_device_count() : 0;
+    char name[24];
+    if (gpus > 1) {
+        snprintf(name, sizeof name, "cuda:%d", local_number % gpus);
+        options.device = name;
+    }
+    return ww_context_create(context, &options);
+}
 
 int open_context(ww_context **context, const arguments *given) {
     ww_context_options options = WW_OPTIONS(ww_context_options);
     options.device = given->device;
     options.via = given->via;
-    ww_status status = ww_context_create(context, &options);
+    int local_number = 0;
+    int local_count = 0;
+    if (given->group && ww_launcher_place(&local_number, &local_count) != WW_OK) {
+        return fail_library(given);
+    }
+    ww_status status = given->group ? open_local_context(context, options, local_number)
+                                    : ww_context_create(context, &options);
     if (status == WW_OK) {
         return EXIT_DONE;
     }

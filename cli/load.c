@@ -9,6 +9,9 @@
 
 typedef struct load {
     ww_context *context;
+    ww_heap *heap; /* with --group */
+    bool has_joined;
+    uint64_t received[WW_MOST_HEAP_PATHS];
     ww_model *model;
     ww_weights *weights;
     ww_report *report;
@@ -76,8 +79,13 @@ static ww_status read_tensors(load *self, const arguments *given) {
     loading.verify = given->no_verify ? WW_SWITCH_OFF : WW_SWITCH_ON;
     loading.checked = &self->checked;
     loading.io = &options;
-    ww_status status = ww_model_load_transformed(self->context, self->model, self->targets,
-                                                 self->tensors, &loading);
+    ww_group_options group = {.size = sizeof group, .load = &loading, .received = self->received};
+    self->has_joined = true;
+    ww_status status = self->heap
+                           ? ww_group_load(self->heap, WW_TEAM_WORLD, self->model, self->targets,
+                                           self->tensors, &group)
+                           : ww_model_load_transformed(self->context, self->model, self->targets,
+                                                       self->tensors, &loading);
     self->seconds = seconds_now() - self->start;
     if (options.progress) {
         fputs("\r\033[K", stderr);
@@ -119,6 +127,17 @@ static int take_stock(load *self, const arguments *given) {
     return status;
 }
 
+static void json_group(const load *self) {
+    json_integer("pe", (uint64_t)ww_heap_pe(self->heap).number);
+    json_object("received");
+    for (ww_heap_path path = 0; ww_heap_path_name(path); path++) {
+        if (self->received[path] > 0) {
+            json_integer(ww_heap_path_name(path), self->received[path]);
+        }
+    }
+    json_object_end();
+}
+
 static void json_load(const load *self, bool digests) {
     json_object(NULL);
     json_text("device", ww_context_device(self->context));
@@ -129,6 +148,9 @@ static void json_load(const load *self, bool digests) {
     json_real("start_up_seconds", self->start_up_seconds);
     json_integer("checked", self->checked);
     json_report(self->report);
+    if (self->heap) {
+        json_group(self);
+    }
     json_array("tensors");
     for (size_t i = 0; i < self->result_count; i++) {
         json_object(NULL);
@@ -158,6 +180,12 @@ static void print_load(const load *self, bool digests) {
         printf("Read: %s from the files (%.2f GB/s)\n", ww_size_format(self->bytes_read).text,
                (double)self->bytes_read / self->seconds / 1e9);
     }
+    for (ww_heap_path path = 0; ww_heap_path_name(path); path++) {
+        if (self->received[path] > 0) {
+            printf("Received: %s by PE %d, via %s\n", ww_size_format(self->received[path]).text,
+                   ww_heap_pe(self->heap).number, ww_heap_path_name(path));
+        }
+    }
     if (self->recipe.quantize) {
         printf("Quantised: %zu of %zu, to F8_E4M3 with block scales\n",
                self->result_count - self->tensors, self->tensors);
@@ -178,9 +206,16 @@ static int run(const arguments *given) {
     if (status == EXIT_DONE) {
         status = open_context(&self.context, given);
     }
+    if (status == EXIT_DONE && given->group &&
+        ww_heap_create(&self.heap, self.context, NULL) != WW_OK) {
+        status = fail_library(given);
+    }
     self.start_up_seconds = seconds_now() - self.start;
     if (status == EXIT_DONE) {
         status = read_model(&self, given);
+    }
+    if (self.heap && !self.has_joined) {
+        ww_group_decline(self.heap, WW_TEAM_WORLD, ww_error_message());
     }
     if (status == EXIT_DONE) {
         status = take_stock(&self, given);
@@ -194,6 +229,7 @@ static int run(const arguments *given) {
     ww_weights_free(self.weights);
     ww_report_destroy(self.report);
     ww_model_close(self.model);
+    ww_heap_destroy(self.heap);
     ww_context_destroy(self.context);
     return status;
 }
@@ -209,5 +245,5 @@ static const char detail[] =
     "          warpway load ./llama --quantize fp8 --slice '*.o_proj.weight=1,0/4'";
 
 const command load_command = {
-    "load", "MODEL...",     1,  SIZE_MAX, "load a model, and say which paths it took and why",
-    detail, "dvt12345gkjh", run};
+    "load", "MODEL...",      1,  SIZE_MAX, "load a model, and say which paths it took and why",
+    detail, "dvt12345Jgkjh", run};

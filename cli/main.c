@@ -47,6 +47,8 @@ static const flag flags[] = {
      FIELD(quantize_skip)},
     {'5', REPEATED, "slice", "RULE", "load part of some tensors, as below; may be repeated",
      FIELD(slices)},
+    {'J', SWITCH, "group", NULL, "under mpirun or srun: the processes read the model once in all",
+     FIELD(group)},
     {'g', SWITCH, "digest", NULL, "give each tensor's CRC-32C as it stands in the destination",
      FIELD(digest)},
     {'k', SWITCH, "no-verify", NULL, "ignore the checksums that the files hold", FIELD(no_verify)},
