@@ -27,7 +27,8 @@ typedef struct ww_slice_rule {
 } ww_slice_rule;
 
 /* A pattern that is the name of one of the model's tensors means that tensor alone. Any other is a
- * glob with *, ? and [...], and must match a tensor of the model. */
+ * glob with *, ? and [...], and must match a tensor of the model. The scales of tensors that are
+ * stored quantised are never cast or quantised. */
 typedef struct ww_recipe {
     size_t size;
     ww_conversion cast; /* for every tensor of F32, F16 or BF16 that is not quantised */
@@ -38,7 +39,8 @@ typedef struct ww_recipe {
     size_t only_count;
     const char *const *skip;
     size_t skip_count;
-    /* A tensor takes the last rule that names it, or else the first whose glob matches. */
+    /* A tensor takes the last rule that names it, or else the first whose glob matches. Stored
+     * block scales that no rule names are cut to fit their tensor, if that has a rule. */
     const ww_slice_rule *slices;
     size_t slice_count;
 } ww_recipe;

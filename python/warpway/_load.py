@@ -36,7 +36,8 @@ def load(
             GPU if the framework has one.
         framework: "torch", "numpy" or "jax". Each tensor is one allocation of that framework.
         names: the tensors to load; the default is all of them.
-        dtype: float32, float16 or bfloat16, to which every tensor of those three is cast.
+        dtype: float32, float16 or bfloat16, to which every tensor of those three is cast, except
+            the scales of a model that is stored quantised.
         quantize: "fp8" for the weights of linear layers, a list of names and glob patterns, or an
             `FP8`. Each tensor X so chosen is followed by its scales, as X_scale_inv.
         slices: maps names and glob patterns to a `Slice`, a `Shard`, or None for all of it. A

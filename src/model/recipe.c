@@ -3,6 +3,7 @@
 #include "core/options.h"
 #include "model/model.h"
 #include "model/patterns.h"
+#include "model/roles.h"
 #include "model/sheet.h"
 
 #include <inttypes.h>
@@ -17,6 +18,7 @@ typedef struct choices {
     size_t *only;
     size_t *skip;
     size_t *slices;
+    bool *is_scale;
 } choices;
 
 /* The conversion that leaves a float as it is; WW_KEEP_DTYPE for what cannot be converted. */
@@ -35,40 +37,6 @@ static ww_conversion own_conversion(const ww_tensor *tensor) {
 
 static bool can_quantize(const ww_tensor *tensor) {
     return own_conversion(tensor) != WW_KEEP_DTYPE && tensor->rank >= 2;
-}
-
-/* Whether `text` ends in the whole dotted part `part`. */
-static bool ends_in_part(ww_string text, const char *part) {
-    size_t size = strlen(part);
-    return text.size >= size && memcmp(text.text + text.size - size, part, size) == 0 &&
-           (text.size == size || text.text[text.size - size - 1] == '.');
-}
-
-/* Block-FP8 checkpoints quantise linear layers, other than output heads and routers. A file does
- * not say what a layer is, so this goes by the names that models use. */
-static bool is_linear_weight(const ww_tensor *tensor) {
-    static const char *const anywhere[] = {"embed",  "embd",    "norm",    "conv",
-                                           "router", "lm_head", "gate_inp"};
-    static const char *const layers[] = {
-        "wte",        "wpe",  "shared", "relative_attention_bias", "head", "output", "score",
-        "classifier", "gate", "wg",     "shared_expert_gate"};
-    const size_t suffix = strlen(".weight");
-    ww_string name = tensor->name;
-    if (!can_quantize(tensor) || tensor->rank > 3 || name.size < suffix ||
-        !ends_in_part(name, "weight")) {
-        return false;
-    }
-    for (size_t i = 0; i < WW_COUNT(anywhere); i++) {
-        if (memmem(name.text, name.size, anywhere[i], strlen(anywhere[i]))) {
-            return false;
-        }
-    }
-    for (size_t i = 0; i < WW_COUNT(layers); i++) {
-        if (ends_in_part((ww_string){name.text, name.size - suffix}, layers[i])) {
-            return false;
-        }
-    }
-    return true;
 }
 
 static ww_status check_scales_name(const ww_model *model, ww_string name) {
@@ -92,8 +60,12 @@ static ww_status check_scales_name(const ww_model *model, ww_string name) {
 
 static ww_status choose_conversion(ww_transform *transform, const choices *self, size_t index) {
     const ww_tensor *tensor = &self->model->tensors.items[index];
+    if (self->is_scale[index]) {
+        return WW_OK;
+    }
     if (self->recipe.quantize && !self->skip[index] &&
-        (self->recipe.only_count ? self->only[index] != 0 : is_linear_weight(tensor))) {
+        (self->recipe.only_count ? self->only[index] != 0
+                                 : can_quantize(tensor) && ww_is_linear_weight(tensor))) {
         transform->conversion = WW_TO_FP8_BLOCKS;
         return check_scales_name(self->model, tensor->name);
     }
@@ -104,8 +76,16 @@ static ww_status choose_conversion(ww_transform *transform, const choices *self,
     return WW_OK;
 }
 
-static ww_status choose_slice(ww_transform *transform, const ww_tensor *tensor,
-                              const ww_slice_rule *rule) {
+static const ww_slice_rule *rule_for(const choices *self, const ww_tensor *tensor) {
+    size_t number = self->slices[tensor - self->model->tensors.items];
+    return number ? &self->recipe.slices[number - 1] : NULL;
+}
+
+static ww_status apply_rule(ww_transform *transform, const ww_tensor *tensor,
+                            const ww_slice_rule *rule) {
+    if (!rule || rule->cut == WW_CUT_NOTHING) {
+        return WW_OK;
+    }
     int64_t dimension = rule->dimension + (rule->dimension < 0 ? (int64_t)tensor->rank : 0);
     if (dimension < 0 || dimension >= tensor->rank) {
         return ww_fail(WW_ERR_INVALID,
@@ -135,15 +115,42 @@ static ww_status choose_slice(ww_transform *transform, const ww_tensor *tensor,
     return WW_OK;
 }
 
+/* Turns the slice of a tensor that is stored quantised into that of its block scales. */
+static ww_status follow_owner(ww_transform *transform, const ww_tensor *owner) {
+    if (!transform->sliced || transform->dimension + 2 < owner->rank) {
+        return WW_OK;
+    }
+    uint64_t into_block = transform->start % WW_SCALE_BLOCK;
+    if (into_block && transform->length > WW_SCALE_BLOCK - into_block) {
+        return ww_fail(WW_ERR_INVALID,
+                       "the slice of tensor " WW_QUOTED " starts at %" PRIu64
+                       ", inside a block, so its stored scales would not fit it; start at a "
+                       "multiple of %d",
+                       owner->name.text, transform->start, WW_SCALE_BLOCK);
+    }
+    transform->start /= WW_SCALE_BLOCK;
+    transform->length =
+        (transform->length / WW_SCALE_BLOCK) + (transform->length % WW_SCALE_BLOCK != 0);
+    return WW_OK;
+}
+
+static ww_status choose_slice(ww_transform *transform, const choices *self,
+                              const ww_tensor *tensor) {
+    const ww_slice_rule *rule = rule_for(self, tensor);
+    const ww_tensor *owner = ww_owner_of_block_scales(self->model, tensor);
+    if (!owner || !rule_for(self, owner) || (rule && ww_string_is(tensor->name, rule->pattern))) {
+        return apply_rule(transform, tensor, rule);
+    }
+    WW_TRY(apply_rule(transform, owner, rule_for(self, owner)));
+    return follow_owner(transform, owner);
+}
+
 static ww_status choose(ww_transform_target *target, const choices *self) {
     const ww_tensor *tensor = NULL;
     WW_TRY(ww_model_tensor_at(&tensor, self->model, target->tensor));
     target->transform = (ww_transform){0};
     WW_TRY(choose_conversion(&target->transform, self, target->tensor));
-    size_t rule = self->slices[target->tensor];
-    if (rule && self->recipe.slices[rule - 1].cut != WW_CUT_NOTHING) {
-        WW_TRY(choose_slice(&target->transform, tensor, &self->recipe.slices[rule - 1]));
-    }
+    WW_TRY(choose_slice(&target->transform, self, tensor));
     ww_form form;
     bool changes = target->transform.sliced || target->transform.conversion != WW_KEEP_DTYPE;
     return changes ? ww_transform_describe(&form, tensor, &target->transform) : WW_OK;
@@ -215,14 +222,18 @@ ww_status ww_recipe_apply(ww_transform_target *targets, size_t count, const ww_m
     WW_TRY(ww_options_copy(&self.recipe, sizeof self.recipe, recipe));
     WW_TRY(check_recipe(&self.recipe));
     size_t tensors = model->tensors.count;
-    size_t *chosen = calloc((3 * tensors) + 1, sizeof *chosen);
+    size_t *chosen = calloc(tensors + 1, (3 * sizeof *chosen) + sizeof *self.is_scale);
     if (!chosen) {
         return ww_fail_memory();
     }
     self.only = chosen;
     self.skip = self.only + tensors;
     self.slices = self.skip + tensors;
+    self.is_scale = (bool *)(self.slices + tensors);
     ww_status status = match_patterns(&self);
+    if (status == WW_OK && (self.recipe.quantize || self.recipe.cast != WW_KEEP_DTYPE)) {
+        status = ww_find_stored_scales(self.is_scale, model);
+    }
     for (size_t i = 0; status == WW_OK && i < count; i++) {
         status = choose(&targets[i], &self);
     }

@@ -1,6 +1,7 @@
 """Casts, quantising and slices, against PyTorch."""
 
 import ctypes
+import functools
 import json
 import random
 import threading
@@ -252,14 +253,17 @@ def test_which_tensors_are_quantised(folder, command):
     ]
     others = ["model.embed_tokens", "lm_head", "l.mlp.gate", "l.mlp.shared_expert_gate", "l.q_norm"]
     others += ["l.router.layer", "l.shared_head.head", "wte", "wpe", "shared", "l.conv1d", "score"]
-    others += ["token_embd", "output", "blk.0.ffn_gate_inp"]
+    others += ["token_embd", "output", "blk.0.ffn_gate_inp", "cls.predictions.decoder", "proj_out"]
+    others += ["l.self_attn.indexer.weights_proj", "l.attn.compressor.wkv"]
     tensors = {f"{name}.weight": ("BF16", [4, 4]) for name in linear + others}
     tensors |= {"stack.weight": ("F32", [2, 4, 4]), "kernel.weight": ("F32", [2, 2, 3, 3])}
     tensors |= {"l.mlp.vector.weight": ("F16", [4]), "l.mlp.codes.weight": ("I8", [4, 4])}
+    stacks = {"l.moe.experts.gate_up_proj", "l.moe.shared_experts.shared_w2_weight"}
+    tensors |= dict.fromkeys([*stacks, "l.moe.experts.up_bias", "l.moe.up"], ("BF16", [2, 4, 4]))
     write(
         folder / "m.safetensors", tensors | {"l.bias": ("F16", [4, 4]), "xweight": ("F16", [4, 4])}
     )
-    usual = {f"{name}.weight" for name in [*linear, "stack"]}
+    usual = {f"{name}.weight" for name in [*linear, "stack"]} | stacks
     mlp = {f"{name}.weight" for name in linear + others if ".mlp." in name}
     for quantize, flags, expected in [
         ("fp8", [], usual),
@@ -271,6 +275,44 @@ def test_which_tensors_are_quantised(folder, command):
         listed = command.json("load", folder, "--device", "cpu", "--quantize", "fp8", *flags)
         assert {t["name"] for t in listed["tensors"] if t["dtype"] == "F8_E4M3"} == expected
     assert quantised_names(folder, []) == set()
+
+
+def test_scales_that_the_files_hold_are_left_alone(folder):
+    codes = {"a.weight": "F8_E4M3", "b.weight": "U8", "l.experts.up": "F8_E4M3"}
+    scales = ["a.weight_scale_inv", "a.input_scale", "a.scale", "b.weight.absmax"]
+    scales += ["l.experts.up_scale_inv", "l.experts.up_activation_scale"]
+    codes |= dict.fromkeys(scales, "F32")
+    others = dict.fromkeys(["a.bias", "a.norm.scale", "l.scale", "scale"], "F32")
+    layout = {name: (code, [2, 2, 2]) for name, code in (codes | others).items()}
+    stored = write(folder / "m.safetensors", layout)
+    for options, changed in [
+        ({"dtype": "bfloat16", "quantize": "fp8"}, torch.bfloat16),
+        ({"quantize": ["*"]}, torch.float8_e4m3fn),
+    ]:
+        loaded = warpway.load(folder, "cpu", **options)
+        assert {name: raw(loaded[name]) for name in codes} == {name: stored[name] for name in codes}
+        assert {loaded[name].dtype for name in others} == {changed}
+    alone = warpway.load(folder, "cpu", names="a.scale", dtype="bf16", slices={"*": Slice(0, 1)})
+    assert raws(alone) == {"a.scale": stored["a.scale"][16:]}
+
+
+def test_stored_block_scales_are_cut_to_fit_their_tensor(folder):
+    codes, scales = (stored := quantized("w", weights(2, 512, 300))).values()
+    warpway.save(stored, folder / "m.safetensors")
+    for cut, of_codes, of_scales in [
+        (Shard(0, 1, 2), np.s_[1:], np.s_[1:]),
+        (Shard(1, 1, 2), np.s_[:, 256:], np.s_[:, 2:]),
+        (Shard(1, 1, 8), np.s_[:, 64:128], np.s_[:, :1]),
+        (Slice(-1, 128), np.s_[..., 128:], np.s_[..., 1:]),
+        (Slice(-1, 300), np.s_[..., :0], np.s_[..., :0]),
+        (None, ..., ...),
+    ]:
+        loaded = warpway.load(folder, "cpu", slices={"w": cut, "*": Slice(0, 0, 1)})
+        assert_all_bits(loaded, {"w": codes[of_codes], "w_scale_inv": scales[of_scales]}, cut)
+    with pytest.raises(ValueError, match='"w" starts at 171, inside a block'):
+        warpway.load(folder, "cpu", slices={"*": Shard(1, 1, 3)})
+    loaded = warpway.load(folder, "cpu", slices={"*": Shard(1, 1, 3), "w_scale_inv": None})
+    assert_bits(loaded["w_scale_inv"], scales, "named")
 
 
 def test_a_name_wins_and_then_the_first_pattern(folder):
@@ -404,15 +446,18 @@ def test_there_is_no_full_size_temporary(folder, device):
     warpway.load(path, device, quantize="fp8", slices={"*": Slice(0, 0, 1)})
     target = {"w.weight": torch.ones(rows, 8192, dtype=torch.bfloat16, device=device)}
 
+    # `direct` would add its staging memory, which is as large as this model.
+    load = functools.partial(warpway.load, path, device, via="staged")
+
     def columns():
-        with warpway.safe_open(path, "pt", device) as file:
+        with warpway.safe_open(path, "pt", device, via="staged") as file:
             return file.get_slice("w.weight")[:, 1024:3072]
 
     for label, result_size, work in [
-        ("cast", size // 2, lambda: warpway.load(path, device, dtype="bfloat16")),
-        ("quantise", size // 4, lambda: warpway.load(path, device, quantize="fp8")),
+        ("cast", size // 2, lambda: load(dtype="bfloat16")),
+        ("quantise", size // 4, lambda: load(quantize="fp8")),
         ("get_slice", size // 4, columns),
-        ("load_into", 0, lambda: warpway.load_into(target, path)),
+        ("load_into", 0, lambda: warpway.load_into(target, path, via="staged")),
     ]:
         growth = peak_growth(device, work)
         assert 0.9 * result_size <= max(growth, 0) < result_size + 0.45 * size, label
