@@ -96,6 +96,11 @@ class WarpwayModelLoader(DefaultModelLoader):  # type: ignore[misc]
                 self._encoder_only_lm_prefixes,
                 weights_mapper=self._encoder_only_weights_mapper,
             )
+            if not files:
+                raise InvalidArgumentError(
+                    f"{source.model_or_path!r} holds only the language model's weights, so "
+                    "--mm-encoder-only leaves nothing to load"
+                )
         self.counter_before_loading_weights: float = (
             self.counter_before_loading_weights or time.perf_counter()
         )

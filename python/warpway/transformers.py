@@ -25,6 +25,8 @@ _CONFIG_OPTIONS = (
     "token",
     "trust_remote_code",
 )
+# With any of these, transformers chooses the devices.
+_PLACEMENT_OPTIONS = ("device_map", "distributed_config", "tp_plan", "tp_size")
 
 
 def from_pretrained(
@@ -46,13 +48,16 @@ def from_pretrained(
         verify: whether to check the tensors against their checksums, if the files have any.
         options: those of transformers, such as `dtype`, `revision`, `variant` or `device_map`.
     """
-    if options.get("device_map") is None:
+    placed_by = [name for name in _PLACEMENT_OPTIONS if options.get(name) is not None]
+    if not placed_by:
         target = torch.device(open_framework("torch", device).device)
         # Any device map needs accelerate, so the usual place is left unsaid.
         if target != torch.get_default_device():
             options["device_map"] = target
     elif device is not None:
-        raise InvalidArgumentError("both device and device_map say where to load; give only one")
+        raise InvalidArgumentError(
+            f"both device and {placed_by[0]} say where to load; give only one"
+        )
     # Left open, transformers would ask on the terminal whether to run it.
     options["trust_remote_code"] = bool(options.get("trust_remote_code"))
     options.setdefault("use_safetensors", True)

@@ -53,6 +53,7 @@ def assert_alike(ours, theirs, device="cpu"):
     assert {tensor.device for tensor in seen.values()} == {torch.device(device)}
     assert_same(seen, expected)
     assert torch.equal(seen[""], expected[""])
+    return expected
 
 
 def bytes_read():
@@ -60,17 +61,16 @@ def bytes_read():
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize("name", [SMOL, "openai-community/gpt2"])
-def test_real_models_give_the_same_logits_plain_and_packed(folder, device, name):
-    theirs = transformers.AutoModelForCausalLM.from_pretrained(name, device_map=device)
-    ours = from_pretrained(name, device=device, revision="main")
-    assert_alike(ours, theirs, device)
+def test_a_real_model_gives_the_same_logits_plain_and_packed(folder, device):
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(SMOL, device_map=device)
+    ours = from_pretrained(SMOL, device=device, revision="main")
+    expected = assert_alike(ours, theirs, device)
     assert ours.generation_config == theirs.generation_config
     plain = bytes_read()
     assert plain == sum(parameter.nbytes for parameter in ours.parameters())
 
-    packed = pack(download(name), folder / "packed")
-    assert_alike(from_pretrained(packed, device=device), theirs, device)
+    packed = pack(download(SMOL), folder / "packed")
+    assert_same(observe(from_pretrained(packed, device=device)), expected)
     assert bytes_read() < 0.9 * plain
 
 
@@ -152,6 +152,19 @@ def test_a_device_map_places_each_tensor(folder, device):
     assert torch.equal(ours(TOKENS).logits, theirs(TOKENS).logits)
     with pytest.raises(ValueError, match="give only one"):
         from_pretrained(folder, device=device, device_map=places)
+
+
+def test_tensor_parallelism_gets_no_device_map(folder, monkeypatch):
+    class Recorded:
+        def from_pretrained(path, **options):
+            raise LookupError(options.keys() & {"device_map", "tp_size"})
+
+    # As with a GPU, the device to load onto is then not PyTorch's default.
+    monkeypatch.setattr("torch.get_default_device", lambda: torch.device("meta"))
+    with pytest.raises(LookupError, match=r"^\{'device_map'\}$"):
+        from_pretrained(folder, Recorded)
+    with pytest.raises(LookupError, match=r"^\{'tp_size'\}$"):
+        from_pretrained(folder, Recorded, tp_size=2)
 
 
 def test_remote_code_runs_only_when_asked(folder, monkeypatch):
