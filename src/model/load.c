@@ -55,15 +55,13 @@ static ww_status locate_sheet(load *self, const ww_tensor *tensor, const ww_reca
                                             tensor->name.text, ww_error_message());
 }
 
-/* `whole` is the tensor if all of it arrives unchanged. Chunks have checks of their own, so a
- * packed tensor needs no other. */
+/* `whole` is the tensor if all of it goes straight to its destination. */
 static ww_status plan_check(load *self, check wanted, uint64_t bytes_read, ww_span whole) {
     const ww_model *model = self->passage.model;
     const ww_tensor *tensor = &model->tensors.items[wanted.tensor];
     const ww_shard *shard = &model->files.items[tensor->shard].about;
     bool packed = shard->format == WW_FORMAT_PACKED;
-    bool summed = shard->has_checksums && bytes_read == tensor->bytes &&
-                  (!packed || whole.size == bytes_read);
+    bool summed = shard->has_checksums && bytes_read == tensor->bytes;
     if (self->options.verify == WW_SWITCH_OFF || !(summed || packed)) {
         return WW_OK;
     }
@@ -93,21 +91,20 @@ static ww_status admit(load *self, check target, size_t first) {
         bytes += sheet->recast.rows * ww_sheet_row_bytes(sheet);
     }
     const ww_recast *only = bytes > 0 ? &self->sheets.items[first].recast : NULL;
-    ww_span unchanged = {0};
-    if (only && only->to == WW_ELEMENT_BYTE && only->rows == 1) {
-        unchanged = (ww_span){(char *)only->destination, bytes};
-        if (file->about.format != WW_FORMAT_PACKED) {
-            ww_segment segment = {file->file,
-                                  tensor->offset + only->source,
-                                  bytes,
-                                  (char *)only->destination,
-                                  tensor->name.text,
-                                  NULL};
-            WW_TRY(WW_APPEND(self->straight, segment));
-            self->sheets.count--;
-        }
+    ww_span straight = {0};
+    if (only && only->to == WW_ELEMENT_BYTE && only->rows == 1 &&
+        file->about.format != WW_FORMAT_PACKED) {
+        straight = (ww_span){(char *)only->destination, bytes};
+        ww_segment segment = {file->file,
+                              tensor->offset + only->source,
+                              bytes,
+                              (char *)only->destination,
+                              tensor->name.text,
+                              NULL};
+        WW_TRY(WW_APPEND(self->straight, segment));
+        self->sheets.count--;
     }
-    return plan_check(self, target, bytes, unchanged);
+    return plan_check(self, target, bytes, straight);
 }
 
 static ww_status add_range(load *self, const void *targets, size_t number) {

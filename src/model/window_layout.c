@@ -55,15 +55,18 @@ static ww_status add_read(lister *self, const ww_tensor *tensor, uint64_t offset
 }
 
 static ww_status add_sums(lister *self, const ww_sheet *part, const ww_tensor *tensor,
-                          uint64_t pitch) {
+                          const char *start, uint64_t pitch) {
     ww_passage *passage = self->passage;
+    if (!passage->sums[part->target].wanted) {
+        return WW_OK;
+    }
     const ww_recast *recast = &part->recast;
     uint64_t row = ww_sheet_row_bytes(part);
     uint64_t step = row == recast->source_pitch ? recast->rows : 1;
     for (uint64_t i = 0; i < recast->rows; i += step) {
         uint64_t end = recast->source + (i * recast->source_pitch) + (step * row);
         ww_summand summand = {&passage->sums[part->target], step * row, tensor->bytes - end};
-        WW_TRY(ww_checksum_cut(&passage->tiles, (ww_span){self->next + (i * pitch), step * row}));
+        WW_TRY(ww_checksum_cut(&passage->tiles, (ww_span){start + (i * pitch), step * row}));
         WW_TRY(WW_APPEND(passage->summands, summand));
     }
     return WW_OK;
@@ -80,9 +83,7 @@ static ww_status add_plain(lister *self, const ww_sheet *part, const ww_tensor *
                         with_gaps ? print.size : ww_sheet_row_bytes(part),
                         self->next + (i * print.pitch)));
     }
-    if (self->passage->sums[part->target].wanted) {
-        WW_TRY(add_sums(self, part, tensor, print.pitch));
-    }
+    WW_TRY(add_sums(self, part, tensor, self->next, print.pitch));
     recast.source = (uintptr_t)self->next;
     recast.source_pitch = print.pitch;
     self->next += print.size;
@@ -166,7 +167,7 @@ static ww_status add_packed(lister *self, const ww_sheet *part, const ww_tensor 
                              plain + ((chunk - first) * WW_PACK_CHUNK) - skipped, chunk == first));
         }
     }
-    return WW_OK;
+    return add_sums(self, part, tensor, (char *)plain + print.lead, print.pitch);
 }
 
 static ww_status add_window(lister *self) {
