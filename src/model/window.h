@@ -81,7 +81,10 @@ typedef struct ww_passage {
 
     ww_segment_list segments;
     WW_ARRAY(size_t) task_ends; /* for each part */
-    WW_ARRAY(ww_pack_task) tasks;
+    struct {
+        ww_pack_task *items; /* with room for most_tasks */
+        size_t count;
+    } tasks;
     WW_ARRAY(ww_recast) recasts;
     WW_ARRAY(ww_summand) summands;
     ww_tile_list tiles;

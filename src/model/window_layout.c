@@ -90,56 +90,71 @@ static ww_status add_plain(lister *self, const ww_sheet *part, const ww_tensor *
     return WW_APPEND(self->passage->recasts, recast);
 }
 
-/* Its `check` is then the chunk's CRC. */
-static ww_status read_entry(ww_packed_entry *entry, lister *self, const ww_tensor *tensor,
-                            uint64_t chunk) {
+/* Gives the entries from that of `chunk` on, as many as are at hand. */
+static ww_status read_entries(const ww_packed_entry **entries, uint64_t *count, lister *self,
+                              const ww_tensor *tensor, uint64_t chunk) {
     const ww_model_file *file = file_of(self, tensor);
-    uint64_t offset = tensor->offset + (chunk * sizeof *entry);
+    uint64_t offset = tensor->offset + (chunk * sizeof **entries);
     if (file != self->indexed || offset < self->entries_offset ||
-        offset + sizeof *entry > self->entries_offset + self->entries_size) {
+        offset + sizeof **entries > self->entries_offset + self->entries_size) {
         self->indexed = file;
         self->entries_offset = offset;
         /* The rest of this tensor's, or a page of small tensors'. */
-        uint64_t rest = (ww_divide_up(tensor->bytes, WW_PACK_CHUNK) - chunk) * sizeof *entry;
+        uint64_t rest = (ww_packed_chunk_count(tensor->bytes) - chunk) * sizeof **entries;
         int error = ww_file_read(&self->entries_size, file->file, self->entries,
                                  ww_min(sizeof self->entries, ww_max(rest, 4 * WW_KIB)), offset);
         if (error) {
             return ww_fail_system(error, file->about.path, "read the index");
         }
-        if (self->entries_size < sizeof *entry) {
+        if (self->entries_size < sizeof **entries) {
             return ww_fail(WW_ERR_TRUNCATED, "%s: shrank after it was opened", file->about.path);
         }
     }
-    *entry = self->entries[(offset - self->entries_offset) / sizeof *entry];
-    entry->check ^= (uint32_t)((offset - file->header_size) / sizeof *entry);
+    *entries = self->entries + ((offset - self->entries_offset) / sizeof **entries);
+    *count = (self->entries_offset + self->entries_size - offset) / sizeof **entries;
     return WW_OK;
 }
 
-static ww_status add_chunk(lister *self, const ww_tensor *tensor, uint64_t chunk, uint64_t plain,
-                           bool first) {
-    ww_packed_entry entry = {0};
-    WW_TRY(read_entry(&entry, self, tensor, chunk));
-    uint64_t size = ww_min(tensor->bytes - (chunk * WW_PACK_CHUNK), WW_PACK_CHUNK);
-    uint64_t file_size = file_of(self, tensor)->about.bytes;
-    if (entry.size == 0 || entry.size > ww_round_up(size, WW_PACK_GROUP) ||
-        (entry.size | entry.offset) % WW_PACK_GROUP != 0 || entry.offset > file_size ||
-        entry.size > file_size - entry.offset) {
-        const ww_model *model = self->passage->model;
-        return ww_fail_chunk(model, (size_t)(tensor - model->tensors.items),
-                             "has an impossible place or size in the index");
+/* Adds the chunk, and those before `end` that follow it in the file, as one read. No byte moves
+ * until all chunks have been through this loop. */
+static ww_status add_chunks(uint64_t *chunk, lister *self, const ww_tensor *tensor, uint64_t end,
+                            uint64_t plain, bool starts_part) {
+    const ww_packed_entry *entries = NULL;
+    uint64_t count = 0;
+    WW_TRY(read_entries(&entries, &count, self, tensor, *chunk));
+    if (starts_part) {
+        align_like(self, entries->offset);
     }
-    if (first) {
-        align_like(self, entry.offset);
+    const ww_model *model = self->passage->model;
+    const ww_model_file *file = file_of(self, tensor);
+    uint64_t number = ((tensor->offset - file->header_size) / sizeof *entries) + *chunk;
+    uint64_t left = tensor->bytes - (*chunk * WW_PACK_CHUNK);
+    uint16_t width = ww_packed_width(tensor->dtype);
+    ww_pack_task *tasks = self->passage->tasks.items + self->passage->tasks.count;
+    uint64_t stored = 0;
+    uint64_t i = 0;
+    for (count = ww_min(count, end - *chunk);
+         i < count && entries[i].offset == entries->offset + stored; i++) {
+        ww_packed_entry entry = entries[i];
+        uint64_t size = ww_min(left - (i * WW_PACK_CHUNK), WW_PACK_CHUNK);
+        if (entry.size == 0 || entry.size > ww_round_up(size, WW_PACK_GROUP) ||
+            (entry.size | entry.offset) % WW_PACK_GROUP != 0 || entry.offset > file->about.bytes ||
+            entry.size > file->about.bytes - entry.offset) {
+            return ww_fail_chunk(model, (size_t)(tensor - model->tensors.items),
+                                 "has an impossible place or size in the index");
+        }
+        tasks[i] = (ww_pack_task){.plain = plain + (i * WW_PACK_CHUNK),
+                                  .stored = (uintptr_t)self->next + stored,
+                                  .plain_size = (uint32_t)size,
+                                  .stored_size = entry.size,
+                                  .crc = entry.check ^ (uint32_t)(number + i),
+                                  .width = width};
+        stored += entry.size;
     }
-    ww_pack_task task = {.plain = plain,
-                         .stored = (uintptr_t)self->next,
-                         .plain_size = (uint32_t)size,
-                         .stored_size = entry.size,
-                         .crc = entry.check,
-                         .width = ww_packed_width(tensor->dtype)};
-    WW_TRY(add_read(self, tensor, entry.offset, entry.size, self->next));
-    self->next += entry.size;
-    return WW_APPEND(self->passage->tasks, task);
+    *chunk += i;
+    self->passage->tasks.count += i;
+    self->next += stored;
+    return add_read(self, tensor, entries->offset, stored, self->next - stored);
 }
 
 static ww_status add_packed(lister *self, const ww_sheet *part, const ww_tensor *tensor,
@@ -161,10 +176,10 @@ static ww_status add_packed(lister *self, const ww_sheet *part, const ww_tensor 
     for (uint64_t i = 0; i < recast->rows; i++) {
         uint64_t begin = recast->source + (i * recast->source_pitch);
         uint64_t skipped = i * (recast->source_pitch - print.pitch);
-        for (chunk = ww_max(chunk, begin / WW_PACK_CHUNK);
-             chunk * WW_PACK_CHUNK < begin + ww_sheet_row_bytes(part); chunk++) {
-            WW_TRY(add_chunk(self, tensor, chunk,
-                             plain + ((chunk - first) * WW_PACK_CHUNK) - skipped, chunk == first));
+        uint64_t end = ww_divide_up(begin + ww_sheet_row_bytes(part), WW_PACK_CHUNK);
+        for (chunk = ww_max(chunk, begin / WW_PACK_CHUNK); chunk < end;) {
+            WW_TRY(add_chunks(&chunk, self, tensor, end,
+                              plain + ((chunk - first) * WW_PACK_CHUNK) - skipped, chunk == first));
         }
     }
     return add_sums(self, part, tensor, (char *)plain + print.lead, print.pitch);
@@ -200,9 +215,8 @@ ww_status ww_windows_lay_out(ww_passage *passage, char *ring, uint64_t ring_size
     }
     self->passage = passage;
     /* On huge pages, since nothing is read until these megabytes have been written. */
-    passage->tasks.capacity = passage->most_tasks + 1;
     ww_status status = ww_host_alloc((void **)&passage->tasks.items,
-                                     passage->tasks.capacity * sizeof(ww_pack_task));
+                                     (passage->most_tasks + 1) * sizeof(ww_pack_task));
     for (uint64_t i = 0, at = 0; i < passage->windows.count && status == WW_OK; i++) {
         ww_window *window = self->window = &passage->windows.items[i];
         window->begin =
