@@ -1,4 +1,4 @@
-# Writes INPUT.c, which holds the bytes of INPUT as the array SYMBOL.
-file(READ ${INPUT} hex HEX)
-string(REGEX REPLACE "(..)" "0x\\1," bytes "${hex}")
-file(WRITE ${INPUT}.c "_Alignas(16) const unsigned char ${SYMBOL}[] = {${bytes}};\n")
+# Writes INPUT.c, which holds the bytes of INPUT as the array SYMBOL. The assembler reads them, since a
+# compiler takes seconds over an initialiser of that size.
+file(WRITE ${INPUT}.c "__asm__(\".pushsection .rodata; .balign 16; .globl ${SYMBOL}; .hidden ${SYMBOL}; \"
+        \"${SYMBOL}: .incbin \\\"${INPUT}\\\"; .popsection\");\n")

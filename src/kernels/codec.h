@@ -68,7 +68,7 @@ typedef struct ww_recast {
 #define WW_RECAST_THREADS 256
 #define WW_RECASTS_PER_JOB 48
 /* A cast goes in steps of 16 bytes of its wider side, of which each row starts a new one. */
-#define WW_CAST_STEPS_PER_BLOCK (4 * WW_RECAST_THREADS)
+#define WW_CAST_STEPS_PER_BLOCK 1024
 
 /* All are casts and copies, or all are quantised with a block for each scale. Each has fewer than
  * 2^31 elements. It is passed by value, which spares each block a trip to the host. */

@@ -28,8 +28,8 @@ typedef struct region {
 
 typedef struct operation {
     void (*run)(const void *arguments);
-    _Alignas(8) char arguments[4096];
     STAILQ_ENTRY(operation) link;
+    _Alignas(8) char arguments[];
 } operation;
 
 struct CUstream_st {
@@ -136,8 +136,8 @@ static void *drive(void *argument) {
 void fake_cuda_enqueue(void *handle, void (*run)(const void *), const void *arguments, size_t size,
                        bool waits) {
     CUstream stream = handle ? handle : &default_stream;
-    operation *added = malloc(sizeof *added);
-    INSIST(added && size <= sizeof added->arguments);
+    operation *added = malloc(sizeof *added + size);
+    INSIST(added);
     added->run = run;
     memcpy(added->arguments, arguments, size);
     enter();
@@ -378,9 +378,11 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
                         void **extra) {
     INSIST(!fake_cuda.no_kernels && gridDimX > 0);
     const fake_kernel *kernel = (const fake_kernel *)f;
-    fake_launch launch = {.blocks = gridDimX};
+    fake_launch launch;
+    launch.blocks = gridDimX;
     memcpy(&launch.job, kernelParams[0], kernel->job_size);
-    fake_cuda_enqueue(hStream, kernel->run, &launch, sizeof launch, kernel->waits);
+    fake_cuda_enqueue(hStream, kernel->run, &launch, offsetof(fake_launch, job) + kernel->job_size,
+                      kernel->waits);
     return CUDA_SUCCESS;
 }
 

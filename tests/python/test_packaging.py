@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[2]
 CLEAN = {
     name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "MAKEFLAGS")
 }
-# The wheel and the main build show that optimised code and every architecture compile.
+# The main build shows that optimised code compiles. This is the oldest architecture.
 QUICK_BUILD = {"SKBUILD_CMAKE_BUILD_TYPE": "None", "CMAKE_ARGS": "-DWARPWAY_CUDA_ARCH=sm_75"}
 
 
