@@ -2,7 +2,7 @@
 #ifndef WW_FORMATS_GGUF_H
 #define WW_FORMATS_GGUF_H
 
-#include "formats/safetensors.h"
+#include "formats/header.h"
 
 #define WW_GGUF_MOST_BYTES 250000000 /* in a header */
 #define WW_GGUF_MOST_DEPTH 64

@@ -5,7 +5,6 @@
 #include "base/text.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #define TYPE(number, name) [number] = {WW_DTYPE_##name, NULL}
 #define REMOVED(number, name) [number] = {0, #name}
@@ -60,21 +59,18 @@ static const struct {
     TYPE(42, Q2_0),
 };
 
-#define fail_tensor(tensor, format, ...)                                                           \
-    ww_fail(WW_ERR_FORMAT, "tensor " WW_QUOTED " " format, (tensor)->name.text, ##__VA_ARGS__)
-
 static ww_status read_dtype(ww_tensor *tensor, ww_gguf_reader *reader) {
     uint32_t type = 0;
     WW_TRY(ww_gguf_copy(&type, reader, sizeof type));
     if (type >= WW_COUNT(types)) {
-        return fail_tensor(tensor,
-                           "has the unknown ggml type %" PRIu32
-                           "; is the file from a fork of ggml, or newer than this Warpway?",
-                           type);
+        return ww_fail_tensor(tensor,
+                              "has the unknown ggml type %" PRIu32
+                              "; is the file from a fork of ggml, or newer than this Warpway?",
+                              type);
     }
     if (types[type].removed) {
-        return fail_tensor(tensor, "is %s, which ggml has removed; quantise the model again",
-                           types[type].removed);
+        return ww_fail_tensor(tensor, "is %s, which ggml has removed; quantise the model again",
+                              types[type].removed);
     }
     tensor->dtype = types[type].dtype;
     return WW_OK;
@@ -85,7 +81,7 @@ static ww_status read_shape(ww_tensor *tensor, ww_gguf_reader *reader) {
     uint64_t shape[WW_MOST_RANK] = {0};
     WW_TRY(ww_gguf_copy(&tensor->rank, reader, sizeof tensor->rank));
     if (tensor->rank > WW_MOST_RANK) {
-        return fail_tensor(tensor, "has more than %d dimensions", WW_MOST_RANK);
+        return ww_fail_tensor(tensor, "has more than %d dimensions", WW_MOST_RANK);
     }
     for (uint32_t i = tensor->rank; i > 0; i--) {
         WW_TRY(ww_gguf_copy(&shape[i - 1], reader, sizeof *shape));
@@ -98,9 +94,9 @@ static ww_status measure(ww_tensor *tensor) {
     ww_dtype_block block = ww_dtype_block_of(tensor->dtype);
     uint64_t row = tensor->rank > 0 ? tensor->shape[tensor->rank - 1] : 1;
     if (row % block.elements != 0) {
-        return fail_tensor(tensor,
-                           "has rows of %" PRIu64 " elements, but %s comes in blocks of %" PRIu32,
-                           row, ww_dtype_name(tensor->dtype), block.elements);
+        return ww_fail_tensor(
+            tensor, "has rows of %" PRIu64 " elements, but %s comes in blocks of %" PRIu32, row,
+            ww_dtype_name(tensor->dtype), block.elements);
     }
     /* Zeros are left out of the product, so that an empty tensor's strides cannot overflow. No type
      * takes more than 64 bits an element. */
@@ -109,7 +105,7 @@ static ww_status measure(ww_tensor *tensor) {
     for (uint32_t i = 0; i < tensor->rank; i++) {
         empty |= tensor->shape[i] == 0;
         if (__builtin_mul_overflow(most_bits, ww_max(tensor->shape[i], 1), &most_bits)) {
-            return fail_tensor(tensor, "has a shape whose size overflows 64 bits");
+            return ww_fail_tensor(tensor, "has a shape whose size overflows 64 bits");
         }
     }
     tensor->bytes = empty ? 0 : (uint64_t)most_bits / 64 / block.elements * block.bytes;
@@ -127,35 +123,15 @@ static ww_status read_tensor(ww_tensor *tensor, ww_gguf_reader *reader, uint32_t
     WW_TRY(measure(tensor));
     WW_TRY(ww_gguf_copy(&tensor->offset, reader, sizeof tensor->offset));
     if (tensor->offset > INT64_MAX) {
-        return fail_tensor(tensor, "has an offset that overflows 63 bits");
+        return ww_fail_tensor(tensor, "has an offset that overflows 63 bits");
     }
     if (tensor->offset % alignment != 0) {
-        return fail_tensor(tensor,
-                           "has the offset %" PRIu64
-                           ", which is not a multiple of the alignment, %" PRIu32,
-                           tensor->offset, alignment);
+        return ww_fail_tensor(tensor,
+                              "has the offset %" PRIu64
+                              ", which is not a multiple of the alignment, %" PRIu32,
+                              tensor->offset, alignment);
     }
     return WW_OK;
-}
-
-static ww_status check_names(const ww_header *header) {
-    const ww_tensor *const *repeat = NULL;
-    const ww_tensor **sorted =
-        ww_tensors_by_name(&repeat, header->tensors.items, header->tensors.count);
-    ww_status status = sorted ? WW_OK : ww_fail_memory();
-    if (repeat) {
-        status = fail_tensor(*repeat, "appears twice in the header");
-    }
-    free((void *)sorted);
-    return status;
-}
-
-static int by_offset(const void *left, const void *right) {
-    const ww_tensor *a = left;
-    const ww_tensor *b = right;
-    int order = ww_compare(a->offset, b->offset);
-    order = order ? order : ww_compare(a->bytes, b->bytes);
-    return order ? order : ww_string_compare(a->name, b->name);
 }
 
 /* Some writers give these two types larger blocks than ggml does, and only the room that is left
@@ -163,10 +139,10 @@ static int by_offset(const void *left, const void *right) {
 static ww_status check_room(const ww_tensor *tensor, uint64_t room, uint32_t alignment) {
     if ((tensor->dtype == WW_DTYPE_Q8_1 || tensor->dtype == WW_DTYPE_Q2_0) &&
         room - tensor->bytes >= alignment) {
-        return fail_tensor(tensor,
-                           "takes %" PRIu64 " bytes, where ggml's %s needs %" PRIu64
-                           "; did a program with other blocks for that type write the file?",
-                           room, ww_dtype_name(tensor->dtype), tensor->bytes);
+        return ww_fail_tensor(tensor,
+                              "takes %" PRIu64 " bytes, where ggml's %s needs %" PRIu64
+                              "; did a program with other blocks for that type write the file?",
+                              room, ww_dtype_name(tensor->dtype), tensor->bytes);
     }
     return WW_OK;
 }
@@ -178,12 +154,12 @@ static ww_status check_places(ww_header *header, uint64_t data_start, uint64_t f
     if (count == 0) {
         return WW_OK;
     }
-    qsort(tensors, count, sizeof *tensors, by_offset);
     uint64_t end = 0;
     for (size_t i = 0; i < count; i++) {
         tensors[i].offset += data_start;
         if (tensors[i].offset < end) {
-            return fail_tensor(&tensors[i], "overlaps tensor " WW_QUOTED, tensors[i - 1].name.text);
+            return ww_fail_tensor(&tensors[i], "overlaps tensor " WW_QUOTED,
+                                  tensors[i - 1].name.text);
         }
         end = tensors[i].offset + tensors[i].bytes;
     }
@@ -202,7 +178,7 @@ ww_status ww_gguf_read_tensors(ww_header *header, ww_gguf_reader *reader, uint64
         WW_TRY(read_tensor(&tensor, reader, alignment));
         WW_TRY(WW_APPEND(header->tensors, tensor));
     }
-    WW_TRY(check_names(header));
+    WW_TRY(ww_header_sort(header));
     WW_TRY(check_places(header, ww_round_up(reader->at, alignment), reader->input->size));
     const ww_tensor *tensors = header->tensors.items;
     for (size_t i = 0; i < count; i++) {

@@ -35,9 +35,6 @@ typedef struct parser {
     unsigned offset_count;
 } parser;
 
-#define fail_tensor(tensor, format, ...)                                                           \
-    ww_fail(WW_ERR_FORMAT, "tensor " WW_QUOTED " " format, (tensor)->name.text, ##__VA_ARGS__)
-
 static ww_status read_number(uint64_t *value, const parser *self, const ww_json_event *event) {
     bool valid = event->kind == WW_JSON_NUMBER;
     *value = 0;
@@ -47,9 +44,9 @@ static ww_status read_number(uint64_t *value, const parser *self, const ww_json_
         *value = (*value * 10) + digit;
     }
     if (!valid) {
-        return fail_tensor(&self->tensor,
-                           "has a value in \"%s\" that is not a whole number from 0 to 2^63 - 1",
-                           field_names[self->field]);
+        return ww_fail_tensor(&self->tensor,
+                              "has a value in \"%s\" that is not a whole number from 0 to 2^63 - 1",
+                              field_names[self->field]);
     }
     return WW_OK;
 }
@@ -57,12 +54,12 @@ static ww_status read_number(uint64_t *value, const parser *self, const ww_json_
 static ww_status on_element(parser *self, const ww_json_event *event) {
     if (self->field == SHAPE) {
         if (self->tensor.rank == WW_MOST_RANK) {
-            return fail_tensor(&self->tensor, "has more than %d dimensions", WW_MOST_RANK);
+            return ww_fail_tensor(&self->tensor, "has more than %d dimensions", WW_MOST_RANK);
         }
         return read_number(&self->shape[self->tensor.rank++], self, event);
     }
     if (self->offset_count == 2) {
-        return fail_tensor(&self->tensor, "has more than two \"data_offsets\"");
+        return ww_fail_tensor(&self->tensor, "has more than two \"data_offsets\"");
     }
     return read_number(&self->offsets[self->offset_count++], self, event);
 }
@@ -73,7 +70,7 @@ static ww_status on_field_key(parser *self, ww_string key) {
         self->field++;
     }
     if (self->field != OTHER && self->fields_seen & (1U << self->field)) {
-        return fail_tensor(&self->tensor, "has \"%s\" twice", field_names[self->field]);
+        return ww_fail_tensor(&self->tensor, "has \"%s\" twice", field_names[self->field]);
     }
     self->fields_seen |= 1U << self->field;
     return WW_OK;
@@ -90,12 +87,12 @@ static ww_status on_field(parser *self, const ww_json_event *event) {
         return on_element(self, event);
     }
     if (event->kind != (self->field == DTYPE ? WW_JSON_STRING : WW_JSON_ARRAY)) {
-        return fail_tensor(&self->tensor, "has a \"%s\" that is not a %s", field_names[self->field],
-                           self->field == DTYPE ? "string" : "list");
+        return ww_fail_tensor(&self->tensor, "has a \"%s\" that is not a %s",
+                              field_names[self->field], self->field == DTYPE ? "string" : "list");
     }
     if (self->field == DTYPE && !ww_dtype_find(&self->tensor.dtype, event->text)) {
-        return fail_tensor(&self->tensor, "has the unknown dtype \"%.*s\"",
-                           WW_STRING_SHOWN(event->text));
+        return ww_fail_tensor(&self->tensor, "has the unknown dtype \"%.*s\"",
+                              WW_STRING_SHOWN(event->text));
     }
     return WW_OK;
 }
@@ -107,13 +104,13 @@ ww_status ww_tensor_measure(uint64_t *bytes, const ww_tensor *tensor) {
     for (uint32_t i = 0; i < tensor->rank; i++) {
         empty |= tensor->shape[i] == 0;
         if (__builtin_mul_overflow(bits, ww_max(tensor->shape[i], 1), &bits)) {
-            return fail_tensor(tensor, "has a shape whose size overflows 64 bits");
+            return ww_fail_tensor(tensor, "has a shape whose size overflows 64 bits");
         }
     }
     bits = empty ? 0 : bits;
     if (bits % 8 != 0) {
-        return fail_tensor(tensor, "has %" PRId64 " bits, which is not a whole number of bytes",
-                           bits);
+        return ww_fail_tensor(tensor, "has %" PRId64 " bits, which is not a whole number of bytes",
+                              bits);
     }
     *bytes = (uint64_t)bits / 8;
     return WW_OK;
@@ -123,10 +120,10 @@ static ww_status check_size(const ww_tensor *tensor) {
     uint64_t bytes = 0;
     WW_TRY(ww_tensor_measure(&bytes, tensor));
     if (bytes != tensor->bytes) {
-        return fail_tensor(tensor,
-                           "has the wrong size: its shape and dtype need %" PRIu64
-                           " bytes, but its offsets span %" PRIu64,
-                           bytes, tensor->bytes);
+        return ww_fail_tensor(tensor,
+                              "has the wrong size: its shape and dtype need %" PRIu64
+                              " bytes, but its offsets span %" PRIu64,
+                              bytes, tensor->bytes);
     }
     return WW_OK;
 }
@@ -135,11 +132,11 @@ static ww_status finish_tensor(parser *self) {
     ww_tensor *tensor = &self->tensor;
     for (field needed = DTYPE; needed < OTHER; needed++) {
         if (!(self->fields_seen & (1U << needed))) {
-            return fail_tensor(tensor, "has no \"%s\"", field_names[needed]);
+            return ww_fail_tensor(tensor, "has no \"%s\"", field_names[needed]);
         }
     }
     if (self->offset_count != 2 || self->offsets[0] > self->offsets[1]) {
-        return fail_tensor(tensor, "needs two \"data_offsets\", the start and then the end");
+        return ww_fail_tensor(tensor, "needs two \"data_offsets\", the start and then the end");
     }
     tensor->offset = self->offsets[0];
     tensor->bytes = self->offsets[1] - self->offsets[0];
@@ -196,72 +193,23 @@ static ww_status on_event(void *state, const ww_json_event *event) {
         return on_field(self, event);
     }
     if (!bounds_object) {
-        return fail_tensor(&self->tensor, "is not described by a JSON object");
+        return ww_fail_tensor(&self->tensor, "is not described by a JSON object");
     }
     return event->kind == WW_JSON_END ? finish_tensor(self) : WW_OK;
 }
 
-static int by_name(const void *left, const void *right) {
-    const ww_tensor *a = *(const ww_tensor *const *)left;
-    const ww_tensor *b = *(const ww_tensor *const *)right;
-    int order = ww_string_compare(a->name, b->name);
-    return order ? order : ww_compare(a->shard, b->shard);
-}
-
-const ww_tensor **ww_tensors_by_name(const ww_tensor *const **repeat, const ww_tensor *tensors,
-                                     size_t count) {
-    *repeat = NULL;
-    const ww_tensor **sorted = (const ww_tensor **)calloc(count + 1, sizeof(ww_tensor *));
-    if (!sorted) {
-        return NULL;
-    }
-    for (size_t i = 0; i < count; i++) {
-        sorted[i] = &tensors[i];
-    }
-    qsort((void *)sorted, count, sizeof(ww_tensor *), by_name);
-    for (size_t i = 1; i < count && !*repeat; i++) {
-        if (ww_string_compare(sorted[i - 1]->name, sorted[i]->name) == 0) {
-            *repeat = &sorted[i - 1];
-        }
-    }
-    return sorted;
-}
-
-static ww_status check_names(const ww_header *header) {
-    const ww_tensor *const *repeat = NULL;
-    const ww_tensor **sorted =
-        ww_tensors_by_name(&repeat, header->tensors.items, header->tensors.count);
-    ww_status status = sorted ? WW_OK : ww_fail_memory();
-    if (repeat) {
-        status = fail_tensor(*repeat, "appears twice in the header");
-    }
-    free((void *)sorted);
-    return status;
-}
-
-static int by_offset(const void *left, const void *right) {
-    const ww_tensor *a = left;
-    const ww_tensor *b = right;
-    int order = ww_compare(a->offset, b->offset);
-    order = order ? order : ww_compare(a->bytes, b->bytes);
-    return order ? order : ww_string_compare(a->name, b->name);
-}
-
-/* Also sorts the tensors. */
-static ww_status check_tiling(ww_header *header) {
-    ww_tensor *tensors = header->tensors.items;
+static ww_status check_tiling(const ww_header *header) {
+    const ww_tensor *tensors = header->tensors.items;
     size_t count = header->tensors.count;
-    if (count > 0) {
-        qsort(tensors, count, sizeof *tensors, by_offset);
-    }
     uint64_t end = 0;
     for (size_t i = 0; i < count; i++) {
         if (tensors[i].offset < end) {
-            return fail_tensor(&tensors[i], "overlaps tensor " WW_QUOTED, tensors[i - 1].name.text);
+            return ww_fail_tensor(&tensors[i], "overlaps tensor " WW_QUOTED,
+                                  tensors[i - 1].name.text);
         }
         if (tensors[i].offset > end) {
-            return fail_tensor(&tensors[i], "follows a hole of %s that belongs to no tensor",
-                               ww_size_format(tensors[i].offset - end).text);
+            return ww_fail_tensor(&tensors[i], "follows a hole of %s that belongs to no tensor",
+                                  ww_size_format(tensors[i].offset - end).text);
         }
         end += tensors[i].bytes;
     }
@@ -283,8 +231,8 @@ static ww_status place_tensors(ww_header *header, uint64_t file_size) {
                        ww_size_format(end - file_size).text, tensors[count - 1].name.text);
     }
     if (end < file_size && count > 0) {
-        return fail_tensor(&tensors[count - 1], "is followed by %s that belong to no tensor",
-                           ww_size_format(file_size - end).text);
+        return ww_fail_tensor(&tensors[count - 1], "is followed by %s that belong to no tensor",
+                              ww_size_format(file_size - end).text);
     }
     if (end < file_size) {
         return ww_fail(WW_ERR_FORMAT, "has no tensors, but %s of data",
@@ -325,7 +273,7 @@ static ww_status read_packed(ww_header *header, ww_arena *arena, const ww_input 
     parser self = {.header = header, .arena = arena};
     WW_TRY(ww_json_read(input, WW_PACKED_PREAMBLE + sizeof(uint64_t), header->data_start, on_event,
                         &self));
-    WW_TRY(check_names(header));
+    WW_TRY(ww_header_sort(header));
     WW_TRY(check_tiling(header));
     return ww_packed_place(header->tensors.items, header->tensors.count, header->data_start,
                            input->size);
@@ -348,7 +296,7 @@ ww_status ww_safetensors_read(ww_header *header, ww_arena *arena, const ww_input
         return impostor ? ww_fail(WW_ERR_FORMAT, "%s", impostor) : status;
     }
     WW_TRY(status);
-    WW_TRY(check_names(header));
+    WW_TRY(ww_header_sort(header));
     WW_TRY(check_tiling(header));
     return place_tensors(header, input->size);
 }
