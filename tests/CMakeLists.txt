@@ -40,6 +40,10 @@ if(WARPWAY_HAS_CUDA)
   add_subdirectory(cft)
 endif()
 
+add_library(job_support OBJECT c/job.c)
+target_include_directories(job_support PRIVATE ../src)
+target_link_libraries(job_support PRIVATE test_support)
+
 # Each program runs on host memory, on the GPU (a skip without one), and on the doubles.
 file(GLOB programs CONFIGURE_DEPENDS c/test_*.c)
 foreach(program ${programs})
@@ -56,7 +60,9 @@ foreach(program ${programs})
   endif()
   add_test(NAME ${name}-gpu COMMAND test_${name} cuda)
   set_tests_properties(${name}-gpu PROPERTIES SKIP_RETURN_CODE 77 RUN_SERIAL ON)
-  if(WARPWAY_HAS_CUDA)
+  if(name MATCHES "^(group|peer)$") # the doubles have no heaps
+    target_link_libraries(test_${name} PRIVATE job_support)
+  elseif(WARPWAY_HAS_CUDA)
     add_test(NAME ${name}-double COMMAND test_${name} cuda)
     set_tests_properties(${name}-double PROPERTIES
                          ENVIRONMENT LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/doubles)

@@ -208,6 +208,15 @@ void evict(const char *path, uint64_t offset, uint64_t size) {
                 close(descriptor) == 0);
 }
 
+void flip_bit(const char *path, uint64_t offset, int bit) {
+    int descriptor = open(path, O_RDWR);
+    unsigned char byte = 0;
+    assert_int_equal(pread(descriptor, &byte, 1, (off_t)offset), 1);
+    byte ^= 1U << bit;
+    assert_int_equal(pwrite(descriptor, &byte, 1, (off_t)offset), 1);
+    close(descriptor);
+}
+
 buffer buffer_new(const rig *self, bool on_device, uint64_t size) {
     buffer made = {self->context, on_device && on_gpu, NULL, malloc(size), size};
     made.start = made.copy;
@@ -223,11 +232,15 @@ buffer buffer_new(const rig *self, bool on_device, uint64_t size) {
     return made;
 }
 
-void buffer_clear(buffer *self) {
-    memset(self->copy, GUARD, self->size);
+void buffer_write(buffer *self) {
     if (self->on_device) {
         assert_ok(ww_memory_copy(self->context, self->start, self->copy, self->size));
     }
+}
+
+void buffer_clear(buffer *self) {
+    memset(self->copy, GUARD, self->size);
+    buffer_write(self);
 }
 
 const unsigned char *buffer_read(buffer *self) {
@@ -250,4 +263,10 @@ bool is_guard(const unsigned char *bytes, uint64_t size) {
 
 uint64_t next_random(uint64_t *state) {
     return pattern_word((*state)++) >> 8;
+}
+
+uint64_t random_below(uint64_t *state, uint64_t limit) {
+    /* Successive numbers of next_random are too alike in their low bits. */
+    uint64_t mixed = next_random(state) * UINT64_C(0xD6E8FEB86659FD93);
+    return (mixed >> 32) * limit >> 32;
 }

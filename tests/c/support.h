@@ -60,6 +60,7 @@ bool is_pattern(const unsigned char *bytes, uint64_t offset, uint64_t size);
 void write_pattern(const char *path, uint64_t offset, uint64_t size);
 ww_endpoint open_pattern(const rig *self, const char *path, uint64_t size);
 void evict(const char *path, uint64_t offset, uint64_t size);
+void flip_bit(const char *path, uint64_t offset, int bit);
 
 /* Memory filled with GUARD, on the context's device or else on the host. */
 #define GUARD 0xEE
@@ -72,6 +73,8 @@ typedef struct buffer {
 } buffer;
 
 buffer buffer_new(const rig *self, bool on_device, uint64_t size);
+/* Makes `copy` the contents. */
+void buffer_write(buffer *self);
 void buffer_clear(buffer *self);
 /* Returns the contents, in host memory. */
 const unsigned char *buffer_read(buffer *self);
@@ -80,5 +83,6 @@ bool is_guard(const unsigned char *bytes, uint64_t size);
 
 /* The same numbers on every run. */
 uint64_t next_random(uint64_t *state);
+uint64_t random_below(uint64_t *state, uint64_t limit);
 
 #endif

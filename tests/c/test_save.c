@@ -569,19 +569,10 @@ static void more_shards_than_descriptors(void **state) {
     ww_model_close(model);
 }
 
-static void flip(const char *path, uint64_t offset, int bit) {
-    int descriptor = open(path, O_RDWR);
-    unsigned char byte = 0;
-    assert_int_equal(pread(descriptor, &byte, 1, (off_t)offset), 1);
-    byte ^= 1U << bit;
-    assert_int_equal(pwrite(descriptor, &byte, 1, (off_t)offset), 1);
-    close(descriptor);
-}
-
 static void a_flipped_bit_names_the_tensor(void **state) {
     rig *self = *state;
     assert_ok(save_edition(self->context, "m", 1, 0));
-    flip("m", 4096 + 4000 + 2999, 7);
+    flip_bit("m", 4096 + 4000 + 2999, 7);
     ww_model *model = NULL;
     ww_weights *weights = NULL;
     assert_ok(ww_model_open(&model, "m"));
@@ -619,14 +610,14 @@ static void no_flipped_bit_of_a_header_goes_unnoticed(void **state) {
     close(descriptor);
     uint64_t end = (uint64_t)(strrchr(header + 8, '}') + 1 - header);
     for (uint64_t bit = 0; bit < 8 * end; bit += on_gpu ? 11 : 1) {
-        flip("m", bit / 8, (int)(bit % 8));
+        flip_bit("m", bit / 8, (int)(bit % 8));
         ww_model *model = NULL;
         if (ww_model_open(&model, "m") == WW_OK) {
             assert_status(ww_model_verify(self->context, model, NULL, NULL, NULL), WW_ERR_CHECKSUM,
                           "--no-verify");
         }
         ww_model_close(model);
-        flip("m", bit / 8, (int)(bit % 8));
+        flip_bit("m", bit / 8, (int)(bit % 8));
     }
 }
 

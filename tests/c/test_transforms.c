@@ -1,9 +1,8 @@
-/* Loads through windows: which bytes go where. test_codec.c covers the arithmetic. */
+/* Loads through windows: which bytes go where. test_recast.c covers the arithmetic. */
 #include "support.h"
 
 #include "codec/codec.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -378,15 +377,6 @@ static void byte_ranges_of_a_packed_tensor_are_exact(void **state) {
     ww_model_close(model);
 }
 
-static void flip_bit(const char *path, uint64_t offset) {
-    int descriptor = open(path, O_RDWR);
-    unsigned char byte = 0;
-    assert_int_equal(pread(descriptor, &byte, 1, (off_t)offset), 1);
-    byte ^= 1;
-    assert_int_equal(pwrite(descriptor, &byte, 1, (off_t)offset), 1);
-    close(descriptor);
-}
-
 static ww_status load_band(rig *self, const char *path, ww_conversion conversion,
                            ww_load_options options) {
     ww_model *model = open_with_small_windows(self, path);
@@ -415,13 +405,13 @@ static void a_converted_tensor_is_still_checked(void **state) {
             assert_ok(load_band(*state, paths[packed], conversion,
                                 (ww_load_options){.checked = &checked}));
             assert_int_equal(checked, 1);
-            flip_bit(paths[packed], offset);
+            flip_bit(paths[packed], offset, 0);
             assert_status(load_band(*state, paths[packed], conversion, (ww_load_options){0}),
                           WW_ERR_CHECKSUM, "\"band\"");
             assert_status(load_band(*state, paths[packed], conversion,
                                     (ww_load_options){.verify = WW_SWITCH_OFF}),
                           packed ? WW_ERR_CHECKSUM : WW_OK, "");
-            flip_bit(paths[packed], offset);
+            flip_bit(paths[packed], offset, 0);
         }
     }
 }

@@ -50,7 +50,7 @@ add_soft_nic_test(mlx5-host test_mlx5 cpu)
 add_soft_nic_test(mlx5-gpu test_mlx5 cuda)
 
 add_soft_nic_test(soft-verbs-group test_group cpu random_mixes*)
-add_soft_nic_test(soft-verbs-peer test_group cpu weights_come*)
+add_soft_nic_test(soft-verbs-peer test_peer cpu weights_come*)
 set_property(TEST soft-verbs-group soft-verbs-peer APPEND PROPERTY ENVIRONMENT WARPWAY_NETWORK=verbs)
 
 set(selection --rounds 30 --only "@(transfer|word|order|collective|left)/*")
