@@ -119,7 +119,7 @@ static ww_status read_entries(const ww_packed_entry **entries, uint64_t *count, 
  * until all chunks have been through this loop. */
 static ww_status add_chunks(uint64_t *chunk, lister *self, const ww_tensor *tensor, uint64_t end,
                             uint64_t plain, bool starts_part) {
-    const ww_packed_entry *entries = NULL;
+    const ww_packed_entry *entries = self->entries;
     uint64_t count = 0;
     WW_TRY(read_entries(&entries, &count, self, tensor, *chunk));
     if (starts_part) {
