@@ -9,6 +9,9 @@ CONFIGURE = cmake -S . --log-level=NOTICE -DWARPWAY_CUFILE_PREFIX=$(CURDIR)/$(BU
 COMPILE = MAKEFLAGS=--no-print-directory cmake --build
 CTEST = ctest -j 2 --timeout 600 --output-on-failure --test-dir
 HEAP_TESTS := '^(heap|mlx5|soft)-'
+# gcc 12's LeakSanitizer misreads a loaded library's thread-local block that lies 16 bytes into a
+# page, and crashes.
+export ASAN_OPTIONS ?= intercept_tls_get_addr=0
 # Without bytecode, each of the many processes that import PyTorch would compile it anew.
 PYTEST = PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(CURDIR)/$(BUILD)/bytecode \
 	PYTHONPATH=$(CURDIR)/$(BUILD)/python $(VENV)/bin/pytest
