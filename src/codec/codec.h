@@ -21,6 +21,15 @@ ww_status ww_codec_check_gpu(const ww_context *context);
 /* Queues the work on WW_GPU_KERNELS and does not wait. The caller has entered the GPU. */
 ww_status ww_recast_start(ww_gpu *gpu, const ww_recast *recasts, size_t count);
 
+static inline uint64_t ww_row_size(const ww_recast *rectangle) {
+    return rectangle->columns * WW_ELEMENT_BYTES(rectangle->from);
+}
+
+/* From its source's first byte to its last. It must not be empty. */
+static inline uint64_t ww_source_extent(const ww_recast *rectangle) {
+    return ((rectangle->rows - 1) * rectangle->source_pitch) + ww_row_size(rectangle);
+}
+
 /* Part of a rectangle. If it has scales, `row` and `column` are multiples of WW_SCALE_BLOCK. */
 ww_recast ww_recast_part(ww_recast whole, uint64_t row, uint64_t rows, uint64_t column,
                          uint64_t columns);

@@ -22,7 +22,7 @@ static inline uint16_t ww_packed_width(ww_dtype dtype) {
 }
 
 static inline uint64_t ww_packed_chunk_count(uint64_t tensor_bytes) {
-    return ww_round_up(tensor_bytes, WW_PACK_CHUNK) / WW_PACK_CHUNK;
+    return ww_divide_up(tensor_bytes, WW_PACK_CHUNK);
 }
 
 static inline uint64_t ww_packed_chunks_start(uint64_t index_start, uint64_t chunk_count) {

@@ -6,7 +6,7 @@
 #define WW_GROUP_SCHEDULE_H
 
 #include "base/containers.h"
-#include "kernels/codec.h"
+#include "codec/codec.h"
 
 #include <warpway/model.h>
 
@@ -39,14 +39,5 @@ void ww_schedule_want(ww_schedule *self, size_t tensor, const ww_recast *rectang
 
 /* `part_size` is at least two chunks. */
 ww_status ww_schedule_cut(ww_schedule *self, unsigned suppliers, uint64_t part_size);
-
-static inline uint64_t ww_row_size(const ww_recast *rectangle) {
-    return rectangle->columns * WW_ELEMENT_BYTES(rectangle->from);
-}
-
-/* From its source's first byte to its last. It must not be empty. */
-static inline uint64_t ww_source_extent(const ww_recast *rectangle) {
-    return ((rectangle->rows - 1) * rectangle->source_pitch) + ww_row_size(rectangle);
-}
 
 #endif

@@ -88,7 +88,7 @@ static ww_status admit(load *self, check target, size_t first) {
     for (size_t i = first; i < self->sheets.count; i++) {
         const ww_sheet *sheet = &self->sheets.items[i];
         WW_TRY(locate_sheet(self, tensor, &sheet->recast));
-        bytes += sheet->recast.rows * ww_sheet_row_bytes(sheet);
+        bytes += sheet->recast.rows * ww_row_size(&sheet->recast);
     }
     const ww_recast *only = bytes > 0 ? &self->sheets.items[first].recast : NULL;
     ww_span straight = {0};

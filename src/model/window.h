@@ -6,6 +6,7 @@
 #ifndef WW_MODEL_WINDOW_H
 #define WW_MODEL_WINDOW_H
 
+#include "codec/codec.h"
 #include "core/checksum.h"
 #include "core/transfer.h"
 #include "model/sheet.h"
@@ -23,10 +24,6 @@ typedef struct ww_footprint {
     uint64_t unpacked; /* what it adds to its window's */
     uint64_t room;     /* the most that it takes of the ring */
 } ww_footprint;
-
-static inline uint64_t ww_sheet_row_bytes(const ww_sheet *sheet) {
-    return sheet->recast.columns * WW_ELEMENT_BYTES(sheet->recast.from);
-}
 
 /* Some of an array. */
 typedef struct ww_stretch {

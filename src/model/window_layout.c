@@ -61,7 +61,7 @@ static ww_status add_sums(lister *self, const ww_sheet *part, const ww_tensor *t
         return WW_OK;
     }
     const ww_recast *recast = &part->recast;
-    uint64_t row = ww_sheet_row_bytes(part);
+    uint64_t row = ww_row_size(&part->recast);
     uint64_t step = row == recast->source_pitch ? recast->rows : 1;
     for (uint64_t i = 0; i < recast->rows; i += step) {
         uint64_t end = recast->source + (i * recast->source_pitch) + (step * row);
@@ -80,7 +80,7 @@ static ww_status add_plain(lister *self, const ww_sheet *part, const ww_tensor *
     bool with_gaps = print.pitch == recast.source_pitch;
     for (uint64_t i = 0; i < (with_gaps ? 1 : recast.rows); i++) {
         WW_TRY(add_read(self, tensor, offset + (i * recast.source_pitch),
-                        with_gaps ? print.size : ww_sheet_row_bytes(part),
+                        with_gaps ? print.size : ww_row_size(&part->recast),
                         self->next + (i * print.pitch)));
     }
     WW_TRY(add_sums(self, part, tensor, self->next, print.pitch));
@@ -176,7 +176,7 @@ static ww_status add_packed(lister *self, const ww_sheet *part, const ww_tensor 
     for (uint64_t i = 0; i < recast->rows; i++) {
         uint64_t begin = recast->source + (i * recast->source_pitch);
         uint64_t skipped = i * (recast->source_pitch - print.pitch);
-        uint64_t end = ww_divide_up(begin + ww_sheet_row_bytes(part), WW_PACK_CHUNK);
+        uint64_t end = ww_divide_up(begin + ww_row_size(&part->recast), WW_PACK_CHUNK);
         for (chunk = ww_max(chunk, begin / WW_PACK_CHUNK); chunk < end;) {
             WW_TRY(add_chunks(&chunk, self, tensor, end,
                               plain + ((chunk - first) * WW_PACK_CHUNK) - skipped, chunk == first));

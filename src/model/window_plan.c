@@ -7,14 +7,13 @@
 #include <stdlib.h>
 
 static uint64_t last_chunk_of(const ww_sheet *part) {
-    uint64_t last_row = part->recast.source + ((part->recast.rows - 1) * part->recast.source_pitch);
-    return (last_row + ww_sheet_row_bytes(part) - 1) / WW_PACK_CHUNK;
+    return (part->recast.source + ww_source_extent(&part->recast) - 1) / WW_PACK_CHUNK;
 }
 
 static ww_footprint footprint_alone(const ww_model *model, const ww_sheet *part) {
     const ww_tensor *tensor = &model->tensors.items[part->tensor];
     const ww_recast *recast = &part->recast;
-    uint64_t row = ww_sheet_row_bytes(part);
+    uint64_t row = ww_row_size(recast);
     uint64_t gap = recast->rows > 1 ? recast->source_pitch - row : 0;
     ww_footprint print = {.pitch = recast->source_pitch};
     if (ww_model_shard(model, tensor->shard)->format != WW_FORMAT_PACKED) {
