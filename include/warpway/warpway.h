@@ -10,6 +10,7 @@
 #ifndef WARPWAY_H
 #define WARPWAY_H
 
+#include <warpway/attention.h>
 #include <warpway/base.h>
 #include <warpway/batch.h>
 #include <warpway/checkpoint.h>
@@ -21,6 +22,7 @@
 #include <warpway/heap.h>
 #include <warpway/heap_io.h>
 #include <warpway/io.h>
+#include <warpway/kv.h>
 #include <warpway/memory.h>
 #include <warpway/model.h>
 #include <warpway/nic.h>
