@@ -42,7 +42,7 @@ endif()
 # Objects, so that the wheel's programs and the fault-injecting tests can hold the library whole.
 file(GLOB sources CONFIGURE_DEPENDS
      src/base/*.c src/core/*.c src/paths/*.c src/formats/*.c src/codec/*.c src/model/*.c
-     src/issuers/*.c src/proxy/*.c src/heap/*.c src/group/*.c src/doctor/*.c src/platform/*.c)
+     src/issuers/*.c src/proxy/*.c src/heap/*.c src/group/*.c src/kv/*.c src/doctor/*.c src/platform/*.c)
 list(FILTER sources EXCLUDE REGEX "platform/(cuda|cufile|gpu|pmix)[^/]*$") # chosen among in cmake/
 add_library(warpway_objects OBJECT ${sources})
 target_include_directories(warpway_objects PUBLIC include PRIVATE src)

@@ -44,9 +44,12 @@ if(WARPWAY_CUDA AND WARPWAY_NVCC)
 
   embed_kernels(kernels module.cu)
   embed_kernels(heap heap_module.cu include/warpway/*.h include/warpway/detail/*)
+  embed_kernels(attention attention_module.cu include/warpway/*.h)
+  embed_kernels(kv kv_module.cu include/warpway/*.h include/warpway/*.cuh include/warpway/detail/*)
   embed_kernels(write write_module.cu include/warpway/*.h include/warpway/*.cuh include/warpway/detail/*)
   target_sources(warpway_objects PRIVATE src/platform/cuda_driver.c src/platform/gpu.c
-                                         src/platform/gpu_heap.c src/platform/gpu_multicast.c
+                                         src/platform/gpu_heap.c src/platform/gpu_kv.c
+                                         src/platform/gpu_multicast.c
                                          src/platform/gpu_rdma.c src/platform/gpu_write.c)
 
   # The header of PyPI's nvidia-cufile comes first, since a toolkit's may be missing or too old.
@@ -66,7 +69,7 @@ if(WARPWAY_CUDA AND WARPWAY_NVCC)
                                                             ${WARPWAY_CUDA_INCLUDE})
 else()
   target_sources(warpway_objects PRIVATE src/platform/gpu_absent.c src/platform/gpu_heap_absent.c
-                                         src/platform/gpu_multicast_absent.c
+                                         src/platform/gpu_kv_absent.c src/platform/gpu_multicast_absent.c
                                          src/platform/gpu_rdma_absent.c src/platform/gpu_write_absent.c)
   message(NOTICE "Warpway: building for host memory only, since nvcc was not found or not wanted.")
 endif()

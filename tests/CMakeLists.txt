@@ -60,7 +60,7 @@ foreach(program ${programs})
   endif()
   add_test(NAME ${name}-gpu COMMAND test_${name} cuda)
   set_tests_properties(${name}-gpu PROPERTIES SKIP_RETURN_CODE 77 RUN_SERIAL ON)
-  if(name MATCHES "^(group|peer)$") # the doubles have no heaps
+  if(name MATCHES "^(group|peer|kv_.*)$") # the doubles have no heaps
     target_link_libraries(test_${name} PRIVATE job_support)
   elseif(WARPWAY_HAS_CUDA)
     add_test(NAME ${name}-double COMMAND test_${name} cuda)

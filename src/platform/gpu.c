@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "kernels/codec.h"
 #include "platform/cuda_driver.h"
+#include "platform/gpu_kv.h"
 
 #include <stdatomic.h>
 #include <stdio.h>
@@ -32,6 +33,7 @@ struct ww_gpu {
     void *queues[3];
     CUmodule module;
     CUfunction kernels[WW_COUNT(kernels)];
+    ww_gpu_kv kv;
     double timeout;
     atomic_bool kept;
     atomic_bool stuck;
@@ -78,6 +80,7 @@ static void read_attributes(ww_gpu_info *info, CUdevice device) {
     info->sm = (10 * attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)) +
                attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
     info->multiprocessors = attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    info->shared_size = attribute(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
     info->shareable_memory =
         attribute(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) &&
         attribute(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
@@ -146,8 +149,11 @@ void ww_gpu_close(ww_gpu *gpu) {
             for (size_t i = 0; i < WW_COUNT(gpu->queues) && gpu->queues[i]; i++) {
                 ww_gpu_stream_destroy(gpu->queues[i]);
             }
-            if (gpu->module) {
-                ww_cuda.cuModuleUnload(gpu->module);
+            CUmodule modules[] = {gpu->module, gpu->kv.modules[0], gpu->kv.modules[1]};
+            for (size_t i = 0; i < WW_COUNT(modules); i++) {
+                if (modules[i]) {
+                    ww_cuda.cuModuleUnload(modules[i]);
+                }
             }
             ww_gpu_leave(gpu);
         }
@@ -164,6 +170,10 @@ void ww_gpu_keep(ww_gpu *gpu) {
 
 const ww_gpu_info *ww_gpu_about(const ww_gpu *gpu) {
     return &gpu->info;
+}
+
+ww_gpu_kv *ww_gpu_kv_of(ww_gpu *gpu) {
+    return &gpu->kv;
 }
 
 bool ww_gpu_stuck(const ww_gpu *gpu) {

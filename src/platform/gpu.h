@@ -18,6 +18,7 @@ typedef struct ww_gpu_info {
     uint64_t memory;
     int sm; /* 90 for SM90 */
     int multiprocessors;
+    int shared_size;       /* the most that a block can have */
     bool shareable_memory; /* virtual memory that can be exported as a file descriptor */
     bool multicast;
     bool peer_pages;  /* other drivers, such as nvidia_peermem, can pin its virtual memory */

@@ -4,6 +4,8 @@
 
 #include "platform/gpu.h"
 
+#include <stdatomic.h>
+
 typedef enum ww_kv_kernel {
     /* Of kv_module.cu. */
     WW_KV_SET_PLACES,
@@ -15,12 +17,22 @@ typedef enum ww_kv_kernel {
     WW_KV_TOP_K,
     WW_KV_SCORE,
     WW_KV_MERGE,
-    WW_KV_COMBINE,
-    WW_KV_ATTEND /* the first of nine: BF16, F16 and FP8, each for heads of 64, 128 and 256 */
+    WW_KV_ATTEND, /* the first of nine: BF16, F16 and FP8, each for heads of 64, 128 and 256 */
+    WW_KV_KERNELS = WW_KV_ATTEND + 9
 } ww_kv_kernel;
 
+typedef struct ww_gpu_kv {
+    atomic_bool loaded;
+    int sm; /* that the kernels were compiled for, which may be older than the GPU's */
+    void *modules[2];
+    void *kernels[WW_KV_KERNELS];
+} ww_gpu_kv;
+
+/* The GPU keeps it, and unloads its modules. */
+ww_gpu_kv *ww_gpu_kv_of(ww_gpu *gpu);
+
 typedef struct ww_kv_launch {
-    unsigned blocks;
+    uint64_t blocks;
     unsigned threads;
     unsigned shared_size;
     /* These two count from SM90 on. */
@@ -33,5 +45,7 @@ ww_status ww_gpu_kv_load(ww_gpu *gpu);
 
 ww_status ww_gpu_kv_launch(ww_gpu *gpu, ww_kv_kernel kernel, ww_kv_launch shape, void *stream,
                            void *job);
+
+ww_status ww_gpu_stream_is_captured(bool *captured, void *stream);
 
 #endif

@@ -1,0 +1,3 @@
+/* The kernels that move a KV store's bytes. */
+#include "kernels/fetch.cuh"
+#include "kernels/tokens.cuh"
