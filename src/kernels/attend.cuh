@@ -102,23 +102,29 @@ WW_DEVICE void attend_in_warp(char *ring, const ww_attend_job &job, const stretc
 template <int head_size>
 WW_DEVICE void merge_warps(float *outputs, float *lses, const float *results, uint32_t warp_pitch,
                            uint32_t heads) {
-    const uint32_t warps = blockDim.x / 32;
+#pragma unroll 1
     for (uint32_t i = threadIdx.x; i < heads * head_size / 4; i += blockDim.x) {
         const float *row = results + (i / (head_size / 4) * (head_size + 8));
+        float logs[WW_ATTEND_WARPS];
         float top = -FLT_MAX;
-        for (uint32_t warp = 0; warp < warps; warp++) {
-            top = fmaxf(top, row[(warp * warp_pitch) + head_size]);
+#pragma unroll
+        for (uint32_t warp = 0; warp < WW_ATTEND_WARPS; warp++) {
+            logs[warp] = warp < blockDim.x / 32 ? row[(warp * warp_pitch) + head_size] : -INFINITY;
+            top = fmaxf(top, logs[warp]);
         }
         float sum = 0;
         float4 merged = {};
-        for (uint32_t warp = 0; warp < warps; warp++, row += warp_pitch) {
-            float weight = power_of_two(row[head_size] - top);
-            float4 one = ((const float4 *)row)[i % (head_size / 4)];
+#pragma unroll
+        for (uint32_t warp = 0; warp < WW_ATTEND_WARPS; warp++) {
+            float weight = power_of_two(logs[warp] - top);
+            float4 one = warp < blockDim.x / 32
+                             ? ((const float4 *)(row + (warp * warp_pitch)))[i % (head_size / 4)]
+                             : float4{};
             merged = {merged.x + (weight * one.x), merged.y + (weight * one.y),
                       merged.z + (weight * one.z), merged.w + (weight * one.w)};
             sum += weight;
         }
-        float factor = sum == 0 ? 0 : __frcp_rn(sum);
+        float factor = sum == 0 ? 0 : __fdividef(1, sum);
         ((float4 *)outputs)[i] = {merged.x * factor, merged.y * factor, merged.z * factor,
                                   merged.w * factor};
         if (i % (head_size / 4) == 0) {
@@ -128,8 +134,8 @@ WW_DEVICE void merge_warps(float *outputs, float *lses, const float *results, ui
 }
 
 template <int head_size, ww_dtype dtype>
-WW_DEVICE void attend_in_block(const ww_attend_job &job, const stretch &work, uint32_t group,
-                               uint32_t first_head) {
+WW_DEVICE void attend_in_block(const ww_attend_job &job, const stretch &work, uint32_t first_head) {
+    const uint32_t group = job.group;
     extern __shared__ __align__(128) char rings[];
     const uint32_t warp_size = ww_attend_warp_size(head_size, dtype == WW_DTYPE_F8_E4M3);
     uint32_t heads = min(group - first_head, WW_TILE_HEADS);
@@ -147,73 +153,95 @@ WW_DEVICE void attend_in_block(const ww_attend_job &job, const stretch &work, ui
 
 /* A place on the line of all tiles, on which each row is followed by its `row_cost`. */
 struct cursor {
-    uint64_t start; /* of the row */
-    uint32_t sequence;
-    uint32_t head;
+    uint32_t start; /* of the row */
+    wave_row row;
 };
 
-WW_DEVICE uint64_t extent_of(const ww_attend_job &job, uint32_t sequence) {
-    const ww_wave &wave = job.wave;
-    return sequence < wave.sequence_count
-               ? (uint64_t)(tiles_of(wave, length_of(wave, sequence)) + job.row_cost) *
-                     wave.pages.heads
-               : 0;
+WW_DEVICE uint32_t pitch_of(const ww_attend_job &job, uint32_t length) {
+    return tiles_of(job.wave, length) + job.row_cost;
 }
 
-WW_DEVICE uint64_t share_size(const ww_attend_job &job) {
-    uint64_t total = 0;
-    for (uint32_t i = threadIdx.x % 32; i < job.wave.sequence_count; i += 32) {
-        total += extent_of(job, i);
+/* Each lane looks at one of 32 sequences. */
+struct lane_sequence {
+    uint32_t length;
+    uint32_t pitch; /* 0 past the last */
+};
+
+WW_DEVICE lane_sequence look_at(const ww_attend_job &job, uint32_t first) {
+    uint32_t sequence = first + (threadIdx.x % 32);
+    if (sequence >= job.wave.sequence_count) {
+        return {};
     }
-    return max((sum_among<32>(total) + job.shares - 1) / job.shares, (uint64_t)blockDim.x / 32);
+    uint32_t length = length_of(job.wave, sequence);
+    return {length, pitch_of(job, length)};
+}
+
+WW_DEVICE uint32_t share_size(const ww_attend_job &job, lane_sequence among_first) {
+    uint32_t total = among_first.pitch;
+#pragma unroll 1
+    for (uint32_t first = 32; first < job.wave.sequence_count; first += 32) {
+        total += look_at(job, first).pitch;
+    }
+    total = __reduce_add_sync(WW_ALL_LANES, total) * job.wave.pages.heads;
+    return max((total + job.shares - 1) / job.shares, blockDim.x / 32);
 }
 
 /* The row that holds `place`; past the last sequence if none does. */
-WW_DEVICE cursor find_row(const ww_attend_job &job, uint64_t place) {
-    uint64_t passed = 0;
+WW_DEVICE cursor find_row(const ww_attend_job &job, lane_sequence mine, uint32_t place) {
+    const uint32_t heads = job.wave.pages.heads;
+    uint32_t passed = 0;
+#pragma unroll 1
     for (uint32_t first = 0; first < job.wave.sequence_count; first += 32) {
-        uint64_t extent = extent_of(job, first + (threadIdx.x % 32));
-        uint64_t end = passed + running_sum(extent);
+        mine = first ? look_at(job, first) : mine;
+        uint32_t end = passed + (running_sum(mine.pitch) * heads);
         int lane = __ffs((int)__ballot_sync(WW_ALL_LANES, end > place)) - 1;
         if (lane >= 0) {
-            uint64_t start = __shfl_sync(WW_ALL_LANES, end - extent, lane);
-            uint64_t pitch = __shfl_sync(WW_ALL_LANES, extent, lane) / job.wave.pages.heads;
-            auto head = (uint32_t)((place - start) / pitch);
-            return {start + (head * pitch), first + lane, head};
+            uint32_t pitch = __shfl_sync(WW_ALL_LANES, mine.pitch, lane);
+            uint32_t start = __shfl_sync(WW_ALL_LANES, end, lane) - (pitch * heads);
+            uint32_t head = (place - start) / pitch;
+            return {start + (head * pitch),
+                    {first + lane, head, __shfl_sync(WW_ALL_LANES, mine.length, lane)}};
         }
         passed = __shfl_sync(WW_ALL_LANES, end, 31);
     }
-    return {passed, job.wave.sequence_count, 0};
+    return {passed, {job.wave.sequence_count, 0, 0}};
+}
+
+WW_DEVICE cursor next_row(const ww_attend_job &job, const cursor &at) {
+    cursor next = {at.start + pitch_of(job, at.row.length),
+                   {at.row.sequence, at.row.head + 1, at.row.length}};
+    if (next.row.head == job.wave.pages.heads) {
+        uint32_t sequence = at.row.sequence + 1;
+        next.row = {sequence, 0,
+                    sequence < job.wave.sequence_count ? length_of(job.wave, sequence) : 0};
+    }
+    return next;
 }
 
 template <int head_size, ww_dtype dtype> WW_DEVICE void attend(const ww_attend_job &job) {
     const ww_wave &wave = job.wave;
-    const uint32_t group = job.queries.heads / wave.pages.heads;
-    const uint32_t head_tiles = (group + WW_TILE_HEADS - 1) / WW_TILE_HEADS;
+    const uint32_t head_tiles = (job.group + WW_TILE_HEADS - 1) / WW_TILE_HEADS;
     const uint32_t share = blockIdx.x / head_tiles;
     follow_previous_kernel();
-    const uint64_t size = share_size(job);
-    const uint64_t begin = share * size;
-    for (cursor at = find_row(job, begin);
-         at.sequence < wave.sequence_count && at.start < begin + size;) {
-        wave_row row = {at.sequence, at.head, length_of(wave, at.sequence)};
-        uint32_t tiles = tiles_of(wave, row.length);
-        uint32_t index = (at.sequence * wave.pages.heads) + at.head;
+    const lane_sequence among_first = look_at(job, 0);
+    const uint32_t size = share_size(job, among_first);
+    const uint32_t begin = share * size;
+    for (cursor at = find_row(job, among_first, begin);
+         at.row.sequence < wave.sequence_count && at.start < begin + size; at = next_row(job, at)) {
+        uint32_t tiles = tiles_of(wave, at.row.length);
+        uint32_t index = (at.row.sequence * wave.pages.heads) + at.row.head;
         /* Shares and rows only rise, so their sum numbers the parts. */
-        stretch work = {row, (uint32_t)(max(begin, at.start) - at.start),
-                        (uint32_t)min(begin + size - at.start, (uint64_t)tiles), share + index};
+        stretch work = {at.row, max(begin, at.start) - at.start,
+                        min(begin + size - at.start, tiles), share + index};
         if (work.first_tile < work.end_tile) {
-            attend_in_block<head_size, dtype>(job, work, group,
-                                              blockIdx.x % head_tiles * WW_TILE_HEADS);
+            attend_in_block<head_size, dtype>(job, work, blockIdx.x % head_tiles * WW_TILE_HEADS);
         }
         if (at.start >= begin && threadIdx.x == 0) {
-            job.spans[index] = {work.part, (uint32_t)((at.start - begin + tiles - 1) / size) + 1};
-            if (row.length == 0) {
-                report(wave, row, WW_KV_BAD_LENGTH,
-                       wave.sequences.lengths[wave.first_sequence + row.sequence]);
+            job.spans[index] = {work.part, ((at.start - begin + tiles - 1) / size) + 1};
+            if (at.row.length == 0) {
+                report(wave, at.row, WW_KV_BAD_LENGTH,
+                       wave.sequences.lengths[wave.first_sequence + at.row.sequence]);
             }
         }
-        bool last = at.head + 1 == wave.pages.heads;
-        at = {at.start + tiles + job.row_cost, at.sequence + last, last ? 0 : at.head + 1};
     }
 }

@@ -218,7 +218,8 @@ template <int head_size, ww_dtype dtype> struct warp_softmax {
         for (uint32_t half = 0; half < 2; half++) {
             uint32_t head = (threadIdx.x % 32 / 4) + (8 * half);
             float total = spoilt ? NAN : sum_among<4>(sum[half]);
-            float factor = total == 0 ? 0 : (fp8 ? exp2f(value_top[half]) : 1) / total;
+            float factor =
+                total == 0 ? 0 : __fdividef(1, total) * (fp8 ? exp2f(value_top[half]) : 1);
             if (head >= heads) {
                 continue;
             }

@@ -10,7 +10,7 @@
 #define WW_TILE_TOKENS 16
 #define WW_TILE_HEADS 16
 #define WW_ATTEND_WARPS 8
-#define WW_ATTEND_STAGES 3
+#define WW_ATTEND_STAGES 2
 
 WW_KV_INLINE uint32_t ww_tile_size(uint32_t head_size, bool fp8) {
     return 2 * WW_TILE_TOKENS * (fp8 ? head_size + 4 : 2 * head_size);
@@ -22,6 +22,9 @@ WW_KV_INLINE uint32_t ww_attend_warp_size(uint32_t head_size, bool fp8) {
     uint32_t result = WW_TILE_HEADS * (head_size + 8) * 4;
     return tiles > result ? tiles : result;
 }
+
+/* So that 32 bits number them. */
+#define WW_MOST_TILES_IN_WAVE (1U << 30)
 
 /* The part of a batch that one launch covers. An entry is a column of the page table, or of the
  * selection if there is one. */
@@ -57,6 +60,7 @@ typedef struct ww_attend_job {
     ww_wave wave;
     ww_queries queries;
     float scale;
+    uint32_t group; /* query heads for each KV head */
     uint32_t shares;
     uint32_t row_cost; /* what starting a row costs a block, in tiles */
     float *outputs;    /* [shares + rows][group][head_size] */
@@ -66,11 +70,12 @@ typedef struct ww_attend_job {
 
 #define WW_MERGE_WARPS 8
 #define WW_MERGE_ELEMENTS 128
+#define WW_MERGE_IN_FLIGHT 4
 
 /* `ways` warps take WW_MERGE_ELEMENTS of an output row between them. */
 typedef struct ww_merge_job {
     ww_attention_parts parts;
-    /* If not NULL, the parts are ww_attend_job's, and `group` rows share a span. */
+    /* A part is `group` rows. Without spans that is all of them, and all parts count. */
     const ww_part_span *spans;
     uint32_t group;
     uint32_t ways;

@@ -8,47 +8,70 @@
 #include "kernels/attention.h"
 #include "kernels/elements.cuh"
 
-/* Ordered as the scores are, and never 0, which stands for no score. */
-WW_DEVICE uint32_t key_of(float score) {
-    uint32_t bits = __float_as_uint(score + 0.0F);
-    return score != score ? UINT32_MAX : bits ^ ((uint32_t)((int32_t)bits >> 31) | 0x80000000U);
+/* Ordered as the scores are, and never 0, which stands for no score. A 16-bit score is in the
+ * upper half, where its bits order it just as well. */
+WW_DEVICE uint32_t key_of(uint32_t bits, uint32_t infinity) {
+    uint32_t magnitude = bits & INT32_MAX;
+    uint32_t key = 0x80000000U + ((int32_t)bits < 0 ? -magnitude : magnitude);
+    return magnitude > infinity ? UINT32_MAX : key;
 }
 
-struct warp_span {
-    static constexpr uint32_t batch = 32 * WW_TOP_K_HELD;
-    const ww_scores &scores;
-    uint64_t row_start;
-    uint32_t begin;
-    uint32_t end;
+/* A warp's span of a row, of which each thread holds neighbouring keys. Places before the row's
+ * first let the rest be loaded in aligned vectors. */
+template <typename Bits> struct warp_span {
+    static constexpr int32_t batch = 32 * WW_TOP_K_HELD;
+    const Bits *row;
+    int32_t count;
+    uint32_t infinity;
+    int32_t begin;
+    int32_t end;
     uint32_t keys[WW_TOP_K_HELD];
 
-    template <ww_dtype dtype> __device__ void load_as(uint32_t first) {
-        float loaded[WW_TOP_K_HELD];
+    __device__ void load(int32_t first) {
+        constexpr int32_t per_vector = 16 / sizeof(Bits);
 #pragma unroll
-        for (uint32_t i = 0; i < WW_TOP_K_HELD; i++) {
-            loaded[i] =
-                load_element(scores.memory, row_start + min(first + (32 * i), end - 1), dtype);
+        for (int32_t i = 0; i < WW_TOP_K_HELD; i += per_vector) {
+            Bits bits[per_vector] = {};
+            if (first + i >= 0 && first + i + per_vector <= count) {
+                uint4 vector = *(const uint4 *)(row + first + i);
+                memcpy(bits, &vector, sizeof vector);
+            }
+#pragma unroll
+            for (int32_t j = 0; j < per_vector; j++) {
+                keys[i + j] = key_of((uint32_t)bits[j] << (32 - (8 * sizeof(Bits))), infinity);
+            }
         }
+        if (first < 0 || first + WW_TOP_K_HELD > count) {
 #pragma unroll
-        for (uint32_t i = 0; i < WW_TOP_K_HELD; i++) {
-            keys[i] = first + (32 * i) < end ? key_of(loaded[i]) : 0;
+            for (int32_t i = 0; i < WW_TOP_K_HELD; i++) {
+                keys[i] =
+                    (uint32_t)(first + i) < (uint32_t)count
+                        ? key_of((uint32_t)row[first + i] << (32 - (8 * sizeof(Bits))), infinity)
+                        : 0;
+            }
         }
     }
 
-    /* Calls `visit` with each key and its place, in rising order and with the whole warp. */
+    /* The whole warp calls `visit` for each batch of keys, with the place of the thread's first. */
     template <typename Visit> __device__ void for_each(bool fresh, Visit visit) {
-        for (uint32_t start = begin; start < end; start += batch) {
-            uint32_t first = start + (threadIdx.x % 32);
+        for (int32_t start = begin; start < end; start += batch) {
+            int32_t first = start + (int32_t)(threadIdx.x % 32 * WW_TOP_K_HELD);
             if (fresh || end - begin > batch) {
-                scores.dtype == WW_DTYPE_F32    ? load_as<WW_DTYPE_F32>(first)
-                : scores.dtype == WW_DTYPE_BF16 ? load_as<WW_DTYPE_BF16>(first)
-                                                : load_as<WW_DTYPE_F16>(first);
+                load(first);
             }
-#pragma unroll
-            for (uint32_t i = 0; i < WW_TOP_K_HELD; i++) {
-                visit(keys[i], first + (32 * i));
-            }
+            visit(first);
         }
+    }
+
+    /* A bit for each key above `bar`, and for each equal to it. */
+    __device__ uint2 compare(uint32_t bar) const {
+        uint2 bits = {};
+#pragma unroll
+        for (uint32_t i = 0; i < WW_TOP_K_HELD; i++) {
+            bits.x |= keys[i] > bar ? 1 << i : 0;
+            bits.y |= keys[i] == bar ? 1 << i : 0;
+        }
+        return bits;
     }
 };
 
@@ -79,9 +102,13 @@ WW_DEVICE threshold pick_bin(const uint32_t *bins, uint32_t wanted) {
             __shfl_sync(WW_ALL_LANES, picked.wanted, lane)};
 }
 
-WW_DEVICE threshold find_threshold(warp_span &span, const ww_top_k_job &job) {
-    __shared__ uint32_t histograms[4][256];
-    __shared__ __align__(16) uint32_t totals[256];
+/* Keys that are out of the running go to a spare bin. The hardware adds up the lanes that name one
+ * counter, so that costs less than a branch. */
+static __shared__ uint32_t histograms[4][257];
+static __shared__ __align__(16) uint32_t totals[256];
+static __shared__ uint2 warp_counts[WW_TOP_K_THREADS / 32];
+
+template <typename Span> WW_DEVICE threshold find_threshold(Span &span, const ww_top_k_job &job) {
     for (uint32_t i = threadIdx.x; i < 4 * 256; i += blockDim.x) {
         histograms[i / 256][i % 256] = 0;
     }
@@ -90,10 +117,13 @@ WW_DEVICE threshold find_threshold(warp_span &span, const ww_top_k_job &job) {
 #pragma unroll 1
     for (uint32_t round = 0; round < 4; round++) {
         uint32_t shift = 24 - (8 * round);
-        span.for_each(round == 0, [&](uint32_t key, uint32_t) {
-            uint32_t bin = (key ^ found.key) >> shift;
-            if (bin < 256) {
-                atomicAdd(&histograms[round][bin], 1);
+        uint32_t decided = ~(UINT32_MAX >> (8 * round));
+        span.for_each(round == 0, [&](int32_t) {
+#pragma unroll
+            for (uint32_t key : span.keys) {
+                bool candidate = ((key ^ found.key) & decided) == 0;
+                atomicAdd(&histograms[round][candidate ? __byte_perm(key, 0, 0x4443 - round) : 256],
+                          1);
             }
         });
         sync_cluster();
@@ -113,53 +143,70 @@ WW_DEVICE threshold find_threshold(warp_span &span, const ww_top_k_job &job) {
 }
 
 /* How many keys above the threshold, and equal to it, the warps before this one have. */
-WW_DEVICE uint2 count_earlier(warp_span &span, uint32_t bar, uint32_t rank) {
-    __shared__ uint2 counts[WW_TOP_K_THREADS / 32];
+template <typename Span> WW_DEVICE uint2 count_earlier(Span &span, uint32_t bar, uint32_t rank) {
     const uint32_t lane = threadIdx.x % 32;
     uint2 own = {};
-    span.for_each(
-        false, [&](uint32_t key, uint32_t) { own = {own.x + (key > bar), own.y + (key == bar)}; });
+    span.for_each(false, [&](int32_t) {
+        uint2 bits = span.compare(bar);
+        own = {own.x + __popc(bits.x), own.y + __popc(bits.y)};
+    });
     own = {sum_among<32>(own.x), sum_among<32>(own.y)};
     if (lane == 0) {
-        counts[threadIdx.x / 32] = own;
+        warp_counts[threadIdx.x / 32] = own;
     }
     sync_cluster();
     uint2 earlier = {};
 #pragma unroll
     for (uint32_t other = 0; other < WW_TOP_K_BLOCKS; other++) {
         if (other <= rank && lane < (other < rank ? blockDim.x : threadIdx.x) / 32) {
-            uint2 theirs = *in_block(&counts[lane], other);
+            uint2 theirs = *in_block(&warp_counts[lane], other);
             earlier = {earlier.x + theirs.x, earlier.y + theirs.y};
         }
     }
     return {sum_among<32>(earlier.x), sum_among<32>(earlier.y)};
 }
 
-extern "C" __global__ void __launch_bounds__(WW_TOP_K_THREADS)
-    ww_top_k_kernel(const __grid_constant__ ww_top_k_job job) {
+template <typename Span>
+WW_DEVICE void write_places(int32_t *indices, Span &span, threshold bar, uint2 earlier) {
+    span.for_each(false, [&](int32_t first) {
+        uint2 bits = span.compare(bar.key);
+        uint32_t own = __popc(bits.x) | __popc(bits.y) << 16;
+        uint32_t through = running_sum(own);
+        uint32_t ties = earlier.y + ((through - own) >> 16);
+        int32_t *next = indices + earlier.x + ((through - own) & 0xFFFF) + min(ties, bar.wanted);
+        for (uint32_t left = bits.x | (ties < bar.wanted ? bits.y : 0); left; left &= left - 1) {
+            int32_t i = __ffs((int)left) - 1;
+            if ((bits.x >> i & 1) || ties++ < bar.wanted) {
+                *next++ = first + i;
+            }
+        }
+        uint32_t all = __shfl_sync(WW_ALL_LANES, through, 31);
+        earlier = {earlier.x + (all & 0xFFFF), earlier.y + (all >> 16)};
+    });
+}
+
+template <typename Bits> WW_DEVICE void select_in_row(const ww_top_k_job &job, uint32_t infinity) {
     const uint64_t row = blockIdx.x / job.blocks;
     const uint32_t rank = blockIdx.x % job.blocks;
-    const uint32_t count = job.scores.count;
-    const uint32_t threads = job.blocks * blockDim.x;
-    const uint32_t each = (count + threads - 1) / threads * 32;
-    const uint32_t begin = min(((rank * blockDim.x) + threadIdx.x) / 32 * each, count);
-    warp_span span = {job.scores, row * count, begin, min(begin + each, count), {}};
+    warp_span<Bits> span = {(const Bits *)job.scores.memory + (row * job.scores.count),
+                            (int32_t)job.scores.count, infinity};
+    const auto lead = (int32_t)((uintptr_t)span.row % 16 / sizeof(Bits));
+    const uint32_t step = job.blocks * blockDim.x * WW_TOP_K_HELD;
+    const auto each = (int32_t)((span.count + lead + step - 1) / step) * span.batch;
+    span.begin = ((int32_t)((rank * blockDim.x) + threadIdx.x) / 32 * each) - lead;
+    span.end = min(span.begin + each, span.count);
     follow_previous_kernel();
     threshold bar = find_threshold(span, job);
-    uint2 earlier = count_earlier(span, bar.key, rank);
-    uint32_t ties = earlier.y;
-    int32_t *next = job.indices + (row * job.k) + earlier.x + min(ties, bar.wanted);
-    const uint32_t below = (1U << (threadIdx.x % 32)) - 1;
-    span.for_each(false, [&](uint32_t key, uint32_t place) {
-        uint32_t tied = __ballot_sync(WW_ALL_LANES, key == bar.key);
-        bool passes = key > bar.key || (key == bar.key && ties + __popc(tied & below) < bar.wanted);
-        uint32_t passing = __ballot_sync(WW_ALL_LANES, passes);
-        if (passes) {
-            next[__popc(passing & below)] = (int32_t)place;
-        }
-        next += __popc(passing);
-        ties += __popc(tied);
-    });
+    write_places(job.indices + (row * job.k), span, bar, count_earlier(span, bar.key, rank));
     /* A block's shared memory must outlast the others' reads. */
     sync_cluster();
+}
+
+extern "C" __global__ void __launch_bounds__(WW_TOP_K_THREADS)
+    ww_top_k_kernel(const __grid_constant__ ww_top_k_job job) {
+    if (job.scores.dtype == WW_DTYPE_F32) {
+        select_in_row<uint32_t>(job, 0x7F800000);
+    } else {
+        select_in_row<uint16_t>(job, job.scores.dtype == WW_DTYPE_BF16 ? 0x7F800000 : 0x7C000000);
+    }
 }

@@ -39,10 +39,10 @@ static workspace lay_out(const ww_kv *kv, uint64_t sequences, uint32_t query_hea
     room.spans = reserve(&room, rows * sizeof(ww_part_span));
     room.lses = reserve(&room, vectors * sizeof(float));
     room.outputs = reserve(&room, vectors * pages->head_size * sizeof(float));
+    for (size_t i = 0; i < WW_COUNT(room.carried); i++) {
+        room.carried[i] = reserve(&room, sizeof(float) * query_heads * (pages->head_size + 1));
+    }
     if (ww_kv_has_far_tier(kv)) {
-        for (size_t i = 0; i < WW_COUNT(room.carried); i++) {
-            room.carried[i] = reserve(&room, sizeof(float) * query_heads * (pages->head_size + 1));
-        }
         room.bounce_pages = ww_max(BOUNCE_SIZE / pages->page_size, 1);
         room.bounce = reserve(&room, room.bounce_pages * pages->page_size);
     }
@@ -54,21 +54,22 @@ uint64_t ww_attend_gpu_workspace(ww_kv *kv, uint32_t sequences, uint32_t query_h
 }
 
 static ww_status launch_merge(ww_gpu *gpu, ww_merge_job *job, uint64_t usual_parts, void *stream) {
-    for (job->ways = 1; job->ways < WW_MERGE_WARPS && usual_parts > 4 * (uint64_t)job->ways;) {
+    for (job->ways = 1;
+         job->ways < WW_MERGE_WARPS && usual_parts > (uint64_t)WW_MERGE_IN_FLIGHT * job->ways;) {
         job->ways *= 2;
     }
     uint64_t warps =
         ww_divide_up(job->parts.head_size, WW_MERGE_ELEMENTS) * job->parts.rows * job->ways;
-    ww_kv_launch shape = {.blocks = ww_divide_up(warps, WW_MERGE_WARPS),
-                          .threads = 32 * WW_MERGE_WARPS,
-                          .early = true};
+    /* Small blocks spread over more multiprocessors. */
+    unsigned each = (unsigned)ww_max(job->ways, 2);
+    ww_kv_launch shape = {.blocks = ww_divide_up(warps, each), .threads = 32 * each, .early = true};
     return ww_gpu_kv_launch(gpu, WW_KV_MERGE, shape, stream, job);
 }
 
 ww_status ww_merge_on_gpu(ww_context *context, void *output, ww_dtype dtype, float *lse,
                           const ww_attention_parts *parts, void *stream) {
     WW_TRY(ww_gpu_kv_load(context->gpu));
-    ww_merge_job job = {.parts = *parts, .output = output, .dtype = dtype};
+    ww_merge_job job = {.parts = *parts, .group = parts->rows, .output = output, .dtype = dtype};
     job.lse = lse;
     return launch_merge(context->gpu, &job, parts->count, stream);
 }
@@ -87,7 +88,7 @@ static ww_status launch_attend(ww_gpu *gpu, ww_attend_job *job, void *stream) {
     uint32_t warp_size = ww_attend_warp_size(pages->head_size, fp8);
     unsigned warps = (unsigned)ww_min(ww_gpu_about(gpu)->shared_size / warp_size, WW_ATTEND_WARPS);
     job->row_cost = ROW_COST_BYTES / ww_tile_size(pages->head_size, fp8);
-    uint64_t head_tiles = ww_divide_up(job->queries.heads / pages->heads, WW_TILE_HEADS);
+    uint64_t head_tiles = ww_divide_up(job->group, WW_TILE_HEADS);
     ww_kv_launch shape = {.blocks = job->shares * head_tiles,
                           .threads = 32 * warps,
                           .shared_size = warps * warp_size,
@@ -112,7 +113,7 @@ static ww_status finish_wave(ww_gpu *gpu, const ww_attend_job *attended,
                                   .outputs = attended->outputs,
                                   .lses = attended->lses},
                         .spans = attended->spans,
-                        .group = heads / wave->pages.heads,
+                        .group = attended->group,
                         .carried = carried,
                         .carried_lse = carried ? carried + elements : NULL,
                         .dtype = carry || attention->f32_output ? WW_DTYPE_F32
@@ -135,7 +136,8 @@ static ww_status run_waves(ww_kv *kv, ww_attend_job *job, const ww_attention *at
     ww_gpu *gpu = ww_kv_context(kv)->gpu;
     ww_wave *wave = &job->wave;
     uint32_t entries = wave->selection.columns ? wave->selection.count : wave->sequences.width;
-    uint64_t most_pages = wave->bounce ? room->bounce_pages : UINT64_MAX;
+    uint32_t page_tiles = wave->pages.heads * wave->pages.page_tokens / WW_TILE_TOKENS;
+    uint64_t most_pages = wave->bounce ? room->bounce_pages : WW_MOST_TILES_IN_WAVE / page_tiles;
     const float *carried = NULL;
     for (unsigned turn = 0; wave->first_sequence < wave->sequences.count; turn++) {
         wave->sequence_count = (uint32_t)ww_min(ww_max(most_pages / ww_max(entries, 1), 1),
@@ -174,6 +176,7 @@ ww_status ww_attend_on_gpu(ww_kv *kv, const ww_attention *attention, void *strea
                  .bounce = in_waves ? memory + room.bounce : NULL},
         .queries = attention->queries,
         .scale = attention->scale,
+        .group = attention->queries.heads / pages->heads,
         .shares = shares_for(ww_kv_context(kv)->gpu, attention->queries.heads / pages->heads),
         .outputs = (float *)(memory + room.outputs),
         .lses = (float *)(memory + room.lses),
