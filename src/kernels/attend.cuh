@@ -95,6 +95,8 @@ WW_DEVICE void attend_in_warp(char *ring, const ww_attend_job &job, const stretc
         }
         __syncwarp();
     }
+    /* Any sooner, and the merge would crowd onto the few multiprocessors that have no share. */
+    admit_next_kernel();
     softmax.finish((float *)ring, heads, spoilt);
 }
 
@@ -151,14 +153,15 @@ WW_DEVICE void attend_in_block(const ww_attend_job &job, const stretch &work, ui
     __syncthreads();
 }
 
-/* A place on the line of all tiles, on which each row is followed by its `row_cost`. */
+/* A place on the line of all tiles. */
 struct cursor {
     uint32_t start; /* of the row */
     wave_row row;
 };
 
 WW_DEVICE uint32_t pitch_of(const ww_attend_job &job, uint32_t length) {
-    return tiles_of(job.wave, length) + job.row_cost;
+    uint32_t pitch = max(tiles_of(job.wave, length), job.least_pitch);
+    return (pitch + job.pitch_step - 1) / job.pitch_step * job.pitch_step;
 }
 
 /* Each lane looks at one of 32 sequences. */
@@ -222,7 +225,7 @@ template <int head_size, ww_dtype dtype> WW_DEVICE void attend(const ww_attend_j
     const ww_wave &wave = job.wave;
     const uint32_t head_tiles = (job.group + WW_TILE_HEADS - 1) / WW_TILE_HEADS;
     const uint32_t share = blockIdx.x / head_tiles;
-    follow_previous_kernel();
+    await_previous_kernel();
     const lane_sequence among_first = look_at(job, 0);
     const uint32_t size = share_size(job, among_first);
     const uint32_t begin = share * size;

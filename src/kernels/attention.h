@@ -62,15 +62,18 @@ typedef struct ww_attend_job {
     float scale;
     uint32_t group; /* query heads for each KV head */
     uint32_t shares;
-    uint32_t row_cost; /* what starting a row costs a block, in tiles */
-    float *outputs;    /* [shares + rows][group][head_size] */
-    float *lses;       /* [shares + rows][group] */
+    /* A row takes at least `least_pitch` tiles of the line, for what it costs to start, and a
+     * multiple of `pitch_step`, so that equal rows begin where shares do. */
+    uint32_t least_pitch;
+    uint32_t pitch_step;
+    float *outputs; /* [shares + rows][group][head_size] */
+    float *lses;    /* [shares + rows][group] */
     ww_part_span *spans;
 } ww_attend_job;
 
 #define WW_MERGE_WARPS 8
 #define WW_MERGE_ELEMENTS 128
-#define WW_MERGE_IN_FLIGHT 4
+#define WW_MERGE_IN_FLIGHT 8
 
 /* `ways` warps take WW_MERGE_ELEMENTS of an output row between them. */
 typedef struct ww_merge_job {

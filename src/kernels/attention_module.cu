@@ -6,20 +6,20 @@
 #if WW_HAS_ATTENTION
 #include "kernels/attend.cuh"
 #include "kernels/score.cuh"
-#define WW_FROM_SM80(...) __VA_ARGS__
+#define IF_ATTENTION(...) __VA_ARGS__
 #else
-#define WW_FROM_SM80(...)
+#define IF_ATTENTION(...)
 #endif
 
 extern "C" __global__ void __launch_bounds__(32 * WW_SCORE_WARPS)
     ww_score(const __grid_constant__ ww_score_job job) {
-    WW_FROM_SM80(score(job));
+    IF_ATTENTION(score(job));
 }
 
 #define WW_ATTEND_KERNEL(name, head_size, dtype)                                                   \
     extern "C" __global__ void __launch_bounds__(32 * WW_ATTEND_WARPS, 1)                          \
         ww_attend_##name##_##head_size(const __grid_constant__ ww_attend_job job) {                \
-        WW_FROM_SM80(attend<head_size, dtype>(job));                                               \
+        IF_ATTENTION(attend<head_size, dtype>(job));                                               \
     }
 
 #define WW_ATTEND_KERNELS(name, dtype)                                                             \

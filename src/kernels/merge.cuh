@@ -111,7 +111,8 @@ extern "C" __global__ void __launch_bounds__(32 * WW_MERGE_WARPS)
     const merge_task task = {row,
                              (uint32_t)(unit % pieces * WW_MERGE_ELEMENTS) + (threadIdx.x % 32),
                              threadIdx.x / 32 % job.ways, row / job.group, row % job.group};
-    follow_previous_kernel();
+    admit_next_kernel();
+    await_previous_kernel();
     weighted total = WW_NO_PART;
     if (wanted && task.way == 0 && job.carried) {
         total = load_part(job.carried, job.carried_lse, WW_DTYPE_F32, row, head_size, task.first);

@@ -7,9 +7,9 @@
 #define WW_ALL_LANES 0xFFFFFFFFU
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-#define WW_HAS_CLUSTERS 1
+#define WW_IS_SM90_UP 1
 #else
-#define WW_HAS_CLUSTERS 0
+#define WW_IS_SM90_UP 0
 #endif
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
@@ -18,16 +18,21 @@
 #define WW_HAS_ATTENTION 1
 #endif
 
-/* For a kernel that may have started early: returns once the one before it has finished, and lets
- * the one after it start in turn. */
-WW_DEVICE void follow_previous_kernel() {
-#if WW_HAS_CLUSTERS
-    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+/* For a kernel that may have started early: returns once the one before it has finished. */
+WW_DEVICE void await_previous_kernel() {
+#if WW_IS_SM90_UP
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+WW_DEVICE void admit_next_kernel() {
+#if WW_IS_SM90_UP
+    asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
 WW_DEVICE void sync_cluster() {
-#if WW_HAS_CLUSTERS
+#if WW_IS_SM90_UP
     asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 #else
     __syncthreads();
@@ -36,7 +41,7 @@ WW_DEVICE void sync_cluster() {
 
 /* The same shared memory, in another block of the cluster. */
 template <typename T> WW_DEVICE const T *in_block(const T *shared, [[maybe_unused]] uint32_t rank) {
-#if WW_HAS_CLUSTERS
+#if WW_IS_SM90_UP
     asm("mapa.u64 %0, %0, %1;" : "+l"(shared) : "r"(rank));
 #endif
     return shared;

@@ -95,7 +95,8 @@ WW_DEVICE void score(const ww_score_job &job) {
     const uint32_t group = job.queries.heads / heads;
     const uint32_t chunks = job.pages.head_size / 8;
     const bool writes = threadIdx.x % 4 == 0 && column < width;
-    follow_previous_kernel();
+    await_previous_kernel();
+    admit_next_kernel();
     scored_column found = find_column(job, sequence, column);
     float best = -INFINITY;
     for (uint32_t head = threadIdx.x / 32; head < heads; head += blockDim.x / 32) {

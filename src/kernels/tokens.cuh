@@ -165,6 +165,7 @@ WW_DEVICE void move_tile(token_tile &tile, const ww_tokens_job &job, const token
 extern "C" __global__ void __launch_bounds__(WW_TOKENS_THREADS)
     ww_kv_tokens(const __grid_constant__ ww_tokens_job job) {
     __shared__ token_tile tile;
+    admit_next_kernel();
     const ww_kv_pages &pages = job.pages;
     const auto page_tokens = (int64_t)pages.page_tokens;
     token_run run = {blockIdx.x / pages.heads / job.touched, blockIdx.x % pages.heads};

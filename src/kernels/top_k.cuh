@@ -80,37 +80,40 @@ struct threshold {
     uint32_t wanted; /* of the keys that start as `key` does so far */
 };
 
-/* The bin in which the `wanted`-th largest lies, and its rank there. */
-WW_DEVICE threshold pick_bin(const uint32_t *bins, uint32_t wanted) {
-    uint32_t highest = 255 - (8 * (threadIdx.x % 32));
-    uint32_t counts[8];
-    uint32_t own = 0;
-#pragma unroll
-    for (uint32_t i = 0; i < 8; i++) {
-        counts[i] = bins[highest - i];
-        own += counts[i];
-    }
-    uint32_t above = running_sum(own) - own;
-    threshold picked = {};
-#pragma unroll
-    for (uint32_t i = 0; i < 8; i++) {
-        picked = above < wanted ? threshold{highest - i, wanted - above} : picked;
-        above += counts[i];
-    }
-    int lane = __ffs((int)__ballot_sync(WW_ALL_LANES, above >= wanted)) - 1;
-    return {__shfl_sync(WW_ALL_LANES, picked.key, lane),
-            __shfl_sync(WW_ALL_LANES, picked.wanted, lane)};
-}
-
 /* Keys that are out of the running go to a spare bin. The hardware adds up the lanes that name one
  * counter, so that costs less than a branch. */
 static __shared__ uint32_t histograms[4][257];
 static __shared__ __align__(16) uint32_t totals[256];
+static __shared__ threshold picked;
 static __shared__ uint2 warp_counts[WW_TOP_K_THREADS / 32];
+static __shared__ uint2 block_count;
+
+/* One warp finds the bin in which the `wanted`-th largest lies, and its rank there. */
+WW_DEVICE void pick_bin(uint32_t wanted) {
+    uint32_t highest = 255 - (8 * threadIdx.x);
+    uint32_t counts[8];
+    uint32_t own = 0;
+#pragma unroll
+    for (uint32_t i = 0; i < 8; i++) {
+        counts[i] = totals[highest - i];
+        own += counts[i];
+    }
+    uint32_t above = running_sum(own) - own;
+#pragma unroll
+    for (uint32_t i = 0; i < 8; i++) {
+        if (above < wanted && wanted <= above + counts[i]) {
+            picked = {highest - i, wanted - above};
+        }
+        above += counts[i];
+    }
+}
 
 template <typename Span> WW_DEVICE threshold find_threshold(Span &span, const ww_top_k_job &job) {
     for (uint32_t i = threadIdx.x; i < 4 * 256; i += blockDim.x) {
         histograms[i / 256][i % 256] = 0;
+    }
+    if (threadIdx.x == 0) {
+        block_count = {};
     }
     __syncthreads();
     threshold found = {0, job.k};
@@ -119,6 +122,14 @@ template <typename Span> WW_DEVICE threshold find_threshold(Span &span, const ww
         uint32_t shift = 24 - (8 * round);
         uint32_t decided = ~(UINT32_MAX >> (8 * round));
         span.for_each(round == 0, [&](int32_t) {
+            bool any = false;
+#pragma unroll
+            for (uint32_t key : span.keys) {
+                any |= ((key ^ found.key) & decided) == 0;
+            }
+            if (!any) {
+                return;
+            }
 #pragma unroll
             for (uint32_t key : span.keys) {
                 bool candidate = ((key ^ found.key) & decided) == 0;
@@ -136,7 +147,10 @@ template <typename Span> WW_DEVICE threshold find_threshold(Span &span, const ww
             totals[bin] = total;
         }
         __syncthreads();
-        threshold picked = pick_bin(totals, found.wanted);
+        if (threadIdx.x < 32) {
+            pick_bin(found.wanted);
+        }
+        __syncthreads();
         found = {found.key | picked.key << shift, picked.wanted};
     }
     return found;
@@ -153,17 +167,13 @@ template <typename Span> WW_DEVICE uint2 count_earlier(Span &span, uint32_t bar,
     own = {sum_among<32>(own.x), sum_among<32>(own.y)};
     if (lane == 0) {
         warp_counts[threadIdx.x / 32] = own;
+        atomicAdd(&block_count.x, own.x);
+        atomicAdd(&block_count.y, own.y);
     }
     sync_cluster();
-    uint2 earlier = {};
-#pragma unroll
-    for (uint32_t other = 0; other < WW_TOP_K_BLOCKS; other++) {
-        if (other <= rank && lane < (other < rank ? blockDim.x : threadIdx.x) / 32) {
-            uint2 theirs = *in_block(&warp_counts[lane], other);
-            earlier = {earlier.x + theirs.x, earlier.y + theirs.y};
-        }
-    }
-    return {sum_among<32>(earlier.x), sum_among<32>(earlier.y)};
+    uint2 blocks = lane < rank ? *in_block(&block_count, lane) : uint2{};
+    uint2 warps = lane < threadIdx.x / 32 ? warp_counts[lane] : uint2{};
+    return {sum_among<32>(blocks.x + warps.x), sum_among<32>(blocks.y + warps.y)};
 }
 
 template <typename Span>
@@ -195,7 +205,8 @@ template <typename Bits> WW_DEVICE void select_in_row(const ww_top_k_job &job, u
     const auto each = (int32_t)((span.count + lead + step - 1) / step) * span.batch;
     span.begin = ((int32_t)((rank * blockDim.x) + threadIdx.x) / 32 * each) - lead;
     span.end = min(span.begin + each, span.count);
-    follow_previous_kernel();
+    await_previous_kernel();
+    admit_next_kernel();
     threshold bar = find_threshold(span, job);
     write_places(job.indices + (row * job.k), span, bar, count_earlier(span, bar.key, rank));
     /* A block's shared memory must outlast the others' reads. */

@@ -5,8 +5,10 @@
 #include "platform/gpu_kv.h"
 
 #define BOUNCE_SIZE (64 * WW_MIB)
-/* What a block could have read in the time that it takes to finish one row and start the next. */
-#define ROW_COST_BYTES (64 * WW_KIB)
+/* Less than this is not worth a block, nor a part to merge. */
+#define LEAST_SHARE_SIZE (64 * WW_KIB)
+/* A row counts as at least this much, since its start and end leave a block idle. */
+#define LEAST_ROW_SIZE (128 * WW_KIB)
 
 /* Offsets in the workspace. Two results take turns to carry a sequence from wave to wave. */
 typedef struct workspace {
@@ -25,7 +27,7 @@ static uint64_t reserve(workspace *room, uint64_t size) {
     return offset;
 }
 
-static uint32_t shares_for(const ww_gpu *gpu, uint32_t group) {
+static uint32_t most_shares(const ww_gpu *gpu, uint32_t group) {
     return (uint32_t)ww_max(ww_gpu_about(gpu)->multiprocessors / ww_divide_up(group, WW_TILE_HEADS),
                             1);
 }
@@ -34,7 +36,7 @@ static workspace lay_out(const ww_kv *kv, uint64_t sequences, uint32_t query_hea
     const ww_kv_pages *pages = ww_kv_pages_of(kv);
     uint32_t group = query_heads / pages->heads;
     uint64_t rows = sequences * pages->heads;
-    uint64_t vectors = (shares_for(ww_kv_context(kv)->gpu, group) + rows) * group;
+    uint64_t vectors = (most_shares(ww_kv_context(kv)->gpu, group) + rows) * group;
     workspace room = {0};
     room.spans = reserve(&room, rows * sizeof(ww_part_span));
     room.lses = reserve(&room, vectors * sizeof(float));
@@ -82,16 +84,35 @@ static ww_status launch_fetch(ww_kv *kv, const ww_wave *wave, void *stream) {
     return ww_gpu_kv_launch(gpu, WW_KV_FETCH, shape, stream, &job);
 }
 
+/* If rows are equally long, shares that end with them spare blocks a second start, and keep the
+ * heads of a page in step, which suits DRAM. That is worth an eighth of the multiprocessors. */
+static void split(ww_attend_job *job, const ww_gpu *gpu, uint32_t tile_size) {
+    const ww_wave *wave = &job->wave;
+    uint32_t rows = wave->sequence_count * wave->pages.heads;
+    uint64_t row_size =
+        ww_max((uint64_t)wave->entry_count * wave->pages.slice_size, LEAST_ROW_SIZE);
+    uint32_t most =
+        (uint32_t)ww_min(most_shares(gpu, job->group), rows * row_size / LEAST_SHARE_SIZE);
+    uint32_t rows_each = (uint32_t)ww_divide_up(rows, most);
+    uint32_t aligned = rows <= most ? most / rows * rows : rows / rows_each;
+    job->shares = rows % rows_each == 0 && 8 * aligned >= 7 * most ? aligned : most;
+    job->pitch_step = job->shares % rows ? 1 : job->shares / rows;
+    job->least_pitch = LEAST_ROW_SIZE / tile_size;
+}
+
 static ww_status launch_attend(ww_gpu *gpu, ww_attend_job *job, void *stream) {
     const ww_kv_pages *pages = &job->wave.pages;
     bool fp8 = pages->dtype == WW_DTYPE_F8_E4M3;
     uint32_t warp_size = ww_attend_warp_size(pages->head_size, fp8);
     unsigned warps = (unsigned)ww_min(ww_gpu_about(gpu)->shared_size / warp_size, WW_ATTEND_WARPS);
-    job->row_cost = ROW_COST_BYTES / ww_tile_size(pages->head_size, fp8);
+    split(job, gpu, ww_tile_size(pages->head_size, fp8));
     uint64_t head_tiles = ww_divide_up(job->group, WW_TILE_HEADS);
     ww_kv_launch shape = {.blocks = job->shares * head_tiles,
                           .threads = 32 * warps,
-                          .shared_size = warps * warp_size,
+                          /* Over half, so that no two blocks share a multiprocessor. */
+                          .shared_size =
+                              (unsigned)ww_max((uint64_t)warps * warp_size,
+                                               ww_gpu_about(gpu)->shared_size / 2 + 1024),
                           .early = true};
     unsigned variant =
         (fp8 ? 6 : 0) + (pages->dtype == WW_DTYPE_F16 ? 3 : 0) + (pages->head_size / 128);
@@ -167,19 +188,17 @@ ww_status ww_attend_on_gpu(ww_kv *kv, const ww_attention *attention, void *strea
     if (room.bounce_pages > 0 && !in_waves) {
         WW_TRY(ww_gpu_stream_is_captured(&in_waves, stream));
     }
-    ww_attend_job job = {
-        .wave = {.pages = *pages,
-                 .sequences = attention->sequences,
-                 .selection = attention->selection,
-                 .mask = attention->mask,
-                 .mask_width = attention->mask_width,
-                 .bounce = in_waves ? memory + room.bounce : NULL},
-        .queries = attention->queries,
-        .scale = attention->scale,
-        .group = attention->queries.heads / pages->heads,
-        .shares = shares_for(ww_kv_context(kv)->gpu, attention->queries.heads / pages->heads),
-        .outputs = (float *)(memory + room.outputs),
-        .lses = (float *)(memory + room.lses),
-        .spans = (ww_part_span *)(memory + room.spans)};
+    ww_attend_job job = {.wave = {.pages = *pages,
+                                  .sequences = attention->sequences,
+                                  .selection = attention->selection,
+                                  .mask = attention->mask,
+                                  .mask_width = attention->mask_width,
+                                  .bounce = in_waves ? memory + room.bounce : NULL},
+                         .queries = attention->queries,
+                         .scale = attention->scale,
+                         .group = attention->queries.heads / pages->heads,
+                         .outputs = (float *)(memory + room.outputs),
+                         .lses = (float *)(memory + room.lses),
+                         .spans = (ww_part_span *)(memory + room.spans)};
     return run_waves(kv, &job, attention, &room, stream);
 }

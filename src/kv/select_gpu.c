@@ -22,7 +22,9 @@ ww_status ww_top_k_on_gpu(ww_context *context, int32_t *indices, const ww_scores
     job.indices = indices;
     uint64_t threads = ww_divide_up(scores->count, WW_TOP_K_HELD);
     unsigned most = ww_gpu_kv_of(context->gpu)->sm >= 90 ? WW_TOP_K_BLOCKS : 1;
-    while (job.blocks < most && threads > (uint64_t)job.blocks * WW_TOP_K_THREADS / 2) {
+    /* Rows that fill the GPU gain nothing by being split. */
+    most = (unsigned)ww_min(most, ww_gpu_about(context->gpu)->multiprocessors / scores->rows);
+    while (2 * job.blocks <= most && threads > (uint64_t)job.blocks * WW_TOP_K_THREADS / 2) {
         job.blocks *= 2;
     }
     threads = ww_round_up(ww_divide_up(threads, job.blocks), 32);
