@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <warpway/text.h>
 
 #define MOST_FILES 256
@@ -166,6 +167,50 @@ ww_status ww_store_split(ww_segment_list *segments, const ww_store *store, ww_ra
         }
         WW_TRY(WW_APPEND(*segments, segment));
         done += segment.size;
+    }
+    return WW_OK;
+}
+
+ww_status ww_segment_move(const ww_segment *segment, bool put) {
+    ww_file *file = segment->file;
+    uint64_t moved = 0;
+    if (put) {
+        file->pin_outdated = file->pin_ready;
+    }
+    int error = ww_file_move(&moved, file, put, segment->memory, segment->size, segment->offset);
+    if (moved == segment->size) {
+        return WW_OK;
+    }
+    if (!error && !put) {
+        return ww_fail(WW_ERR_TRUNCATED, "%s: ends before byte %" PRIu64 ", which a get asked for",
+                       file->path, segment->offset + moved);
+    }
+    return ww_fail_native(WW_ERR_IO, error, "%s: %s failed at byte %" PRIu64 ": %s", file->path,
+                          put ? "writing" : "reading", segment->offset + moved, strerror(error));
+}
+
+ww_status ww_store_move(const ww_store *store, ww_operation operation, ww_range range) {
+    ww_segment_list segments = {0};
+    ww_status status = ww_store_split(&segments, store, range, false);
+    for (size_t i = 0; status == WW_OK && i < segments.count; i++) {
+        status = ww_segment_move(&segments.items[i], operation == WW_PUT);
+    }
+    free(segments.items);
+    return status;
+}
+
+/* By writing the range's last byte in each file, which unlike ftruncate cannot cut off what others
+ * have just written. */
+ww_status ww_store_cover(const ww_store *store, uint64_t begin, uint64_t end) {
+    WW_TRY(ww_store_extend(store, begin));
+    for (size_t i = 0; i < store->count; i++) {
+        uint64_t from = store->stripe_size ? share_of(store, i, begin) : begin;
+        uint64_t to = store->stripe_size ? share_of(store, i, end) : end;
+        struct stat state;
+        WW_TRY(ww_file_stat(&state, store->files[i]));
+        char zero = 0;
+        ww_segment last = {.file = store->files[i], .offset = to - 1, .size = 1, .memory = &zero};
+        WW_TRY(to > ww_max(from, (uint64_t)state.st_size) ? ww_segment_move(&last, true) : WW_OK);
     }
     return WW_OK;
 }

@@ -45,4 +45,11 @@ ww_status ww_store_extend(const ww_store *store, uint64_t end);
 ww_status ww_store_split(ww_segment_list *segments, const ww_store *store, ww_range range,
                          bool extend);
 
+/* Plain reads or writes of host memory, by the calling thread. The range has been covered. */
+ww_status ww_segment_move(const ww_segment *segment, bool put);
+ww_status ww_store_move(const ww_store *store, ww_operation operation, ww_range range);
+
+/* Lengthens the files, with holes, until the whole range can be read. No byte changes. */
+ww_status ww_store_cover(const ww_store *store, uint64_t begin, uint64_t end);
+
 #endif

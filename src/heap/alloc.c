@@ -22,6 +22,18 @@ void ww_heap_give_back(ww_heap *heap) {
     pthread_mutex_unlock(&heap->allocator_lock);
 }
 
+bool ww_heap_is_allocated(ww_heap *heap, ww_extent range) {
+    bool allocated = wwi_fits(&heap->pe, range.offset, range.size);
+    pthread_mutex_lock(&heap->allocator_lock);
+    for (size_t i = 0; allocated && i < heap->allocator.gaps.count; i++) {
+        ww_extent gap = heap->allocator.gaps.items[i];
+        allocated =
+            gap.offset >= range.offset + range.size || gap.offset + gap.size <= range.offset;
+    }
+    pthread_mutex_unlock(&heap->allocator_lock);
+    return allocated;
+}
+
 static ww_status take(uint64_t *offset, ww_heap *heap, uint64_t size, uint64_t alignment) {
     pthread_mutex_lock(&heap->allocator_lock);
     ww_status status = ww_allocator_take(offset, &heap->allocator, size, alignment);

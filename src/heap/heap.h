@@ -137,6 +137,9 @@ ww_status ww_heap_prepare(ww_heap *heap);
 /* With `rdma`, the network reaches the peers' heaps. */
 ww_status ww_heap_publish_state(ww_heap *heap, bool rdma);
 
+/* private.c. It takes only puts and gets of files, after ww_heap_serve_files. */
+ww_status ww_heap_create_private(ww_heap **heap, ww_context *context);
+
 /* memory.c. These are called between ww_context_enter and ww_context_leave. */
 ww_status ww_heap_memory_plan(ww_heap *heap);
 uint64_t ww_heap_stride(const ww_heap *heap, bool spans_nodes);
@@ -152,12 +155,15 @@ ww_status ww_heap_read(ww_heap *heap, void *destination, const void *source, uin
  * The allocator does not change, so it stays the same on every PE. */
 ww_extent ww_heap_borrow(ww_heap *heap, uint64_t most);
 void ww_heap_give_back(ww_heap *heap);
+bool ww_heap_is_allocated(ww_heap *heap, ww_extent range);
 
 /* issue.c. Every call runs between the first two, unless the first fails. */
 ww_status ww_heap_enter(ww_heap *heap, void *issuer);
 /* Waits for a blocking call, and returns `status` or what the wait met. */
 ww_status ww_heap_leave(ww_heap *heap, void *issuer, ww_status status);
 ww_status ww_heap_finish(ww_heap *heap, void *stream);
+/* A number that changes while the proxy is at work. */
+uint64_t ww_heap_progress(ww_heap *heap);
 ww_status ww_heap_issue_word(ww_heap *heap, ww_word word, void *issuer);
 ww_status ww_heap_issue_move(ww_heap *heap, ww_move move, void *issuer);
 ww_status ww_heap_issue_collective(ww_heap *heap, wwi_collective job, void *issuer);

@@ -45,7 +45,7 @@ ww_status ww_heap_leave(ww_heap *heap, void *issuer, ww_status status) {
     return status;
 }
 
-static uint64_t proxy_progress(ww_heap *heap) {
+uint64_t ww_heap_progress(ww_heap *heap) {
     return ww_network_progress(heap->network) + ww_file_proxy_progress(heap->files);
 }
 
@@ -68,7 +68,7 @@ ww_status ww_heap_finish(ww_heap *heap, void *stream) {
     for (uint64_t progress = 0; (status = ww_gpu_stream_poll(stream)) == WW_PENDING &&
                                 ww_waited(&wait) - moved <= limit;) {
         uint64_t before = progress;
-        progress = wait.seconds > 1e-3 ? proxy_progress(heap) : 0;
+        progress = wait.seconds > 1e-3 ? ww_heap_progress(heap) : 0;
         moved = progress != before ? wait.seconds : moved;
         ww_pause(wait.seconds);
     }

@@ -49,7 +49,7 @@ static ww_status create_on_host(int *descriptor, ww_heap *heap) {
 }
 
 static uint64_t own_use(const ww_heap *heap) {
-    return WWI_STATE_ROOM + (heap->context->settings.heap_teams * sizeof(wwi_team));
+    return WWI_STATE_ROOM + ((heap->pe.flags >> WWI_TEAMS_SHIFT) * sizeof(wwi_team));
 }
 
 ww_status ww_heap_memory_plan(ww_heap *heap) {

@@ -3,9 +3,7 @@
 #include "base/numbers.h"
 #include "proxy/ring.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* As much as a core's own cache holds. */
 #define STAGING_SIZE (2 * WW_MIB)
@@ -37,24 +35,6 @@ struct ww_file_proxy {
     clerk clerks[];
 };
 
-static ww_status move_segment(const ww_segment *segment, bool put) {
-    ww_file *file = segment->file;
-    uint64_t moved = 0;
-    if (put) {
-        file->pin_outdated = file->pin_ready;
-    }
-    int error = ww_file_move(&moved, file, put, segment->memory, segment->size, segment->offset);
-    if (moved == segment->size) {
-        return WW_OK;
-    }
-    if (!error && !put) {
-        return ww_fail(WW_ERR_TRUNCATED, "%s: ends before byte %" PRIu64 ", which a get asked for",
-                       file->path, segment->offset + moved);
-    }
-    return ww_fail_native(WW_ERR_IO, error, "%s: %s failed at byte %" PRIu64 ": %s", file->path,
-                          put ? "writing" : "reading", segment->offset + moved, strerror(error));
-}
-
 static void drop_stale_files(clerk *self) {
     unsigned closings = self->proxy->site.context->endpoint_closings;
     if (closings != self->closings || self->held.stores.count > MOST_HELD_FILES) {
@@ -82,7 +62,7 @@ static ww_status move(clerk *self, const ww_task *task) {
         WW_TRY(wwi_fault_status(ww_health_failure(site->health)));
     }
     for (size_t i = 0; i < self->segments.count; i++) {
-        WW_TRY(move_segment(&self->segments.items[i], put));
+        WW_TRY(ww_segment_move(&self->segments.items[i], put));
     }
     if (!put && (request->flags & WWI_PROXY_COPIES)) {
         ww_site_copy(site, (void *)request->operand, task->local, request->size);
