@@ -1,8 +1,7 @@
 /* A KV store's own kernels: they update its directory, and copy lists of pages or blocks. */
 #pragma once
 
-#include <warpway/device.cuh>
-
+#include "kernels/far.cuh"
 #include "kernels/kv_copy.h"
 
 static __device__ __forceinline__ ww_kv_entry fetch_kv_entry(const ww_kv_entry *entry) {
@@ -98,23 +97,17 @@ static __device__ __forceinline__ bool copy_far_kv_piece(const ww_kv_copy_job &j
     bool puts = to & WW_PLACE_FAR;
     uint32_t step = gets && puts ? WW_KV_BOUNCE_SIZE : job.piece_size;
     char *local = gets && puts ? (char *)kv_bounce : (char *)(gets ? to : from);
-    ww_status status = WW_OK;
 #pragma unroll 1
-    for (uint32_t done = 0; done < job.piece_size && status == WW_OK; done += step) {
+    for (uint32_t done = 0; done < job.piece_size; done += step) {
         uint32_t size = min(step, job.piece_size - done);
-        if (gets) {
-            status =
-                ww_get<WW_BLOCK>(job.pe, local, ww_kv_far_address(&job.pages, from, done), size);
-        }
-        if (puts && status == WW_OK) {
-            status = ww_put<WW_BLOCK>(job.pe, ww_kv_far_address(&job.pages, to, done), local, size);
+        if ((gets &&
+             !move_far(job.pe, false, ww_kv_far_address(&job.pages, from, done), local, size)) ||
+            (puts &&
+             !move_far(job.pe, true, ww_kv_far_address(&job.pages, to, done), local, size))) {
+            return false;
         }
     }
-    /* After a failure too, or an earlier put could land when the room is another page's. */
-    if ((to & WW_PLACE_ON_PEER) && ww_quiet<WW_BLOCK>(job.pe) != WW_OK) {
-        return false;
-    }
-    return status == WW_OK;
+    return true;
 }
 
 /* To or from a far place, a piece at a time for each block. */

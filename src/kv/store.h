@@ -132,6 +132,9 @@ ww_status ww_kv_copy_on_gpu(ww_kv *kv, const ww_kv_step *step, ww_kv_copy_job jo
 /* store_faults.c. Puts this thread's last failure down to a page. */
 ww_status ww_kv_blame(ww_page page);
 
+/* Fails if the far peer has left the job: a heap drops puts to such a one, and says nothing. */
+ww_status ww_kv_check_peer(const ww_kv *kv);
+
 /* A wait for the GPU. Start it zeroed. */
 typedef struct ww_kv_vigil {
     ww_wait wait;

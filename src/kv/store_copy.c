@@ -23,8 +23,11 @@ ww_status ww_kv_far_move(ww_kv *kv, ww_operation operation, uint64_t place, uint
     if (!(place & WW_PLACE_ON_PEER)) {
         return ww_store_move(kv->file, operation, (ww_range){memory, address, size});
     }
-    return operation == WW_GET ? ww_heap_get(kv->heap, memory, address, size, WW_BLOCKING)
-                               : ww_heap_put(kv->heap, address, memory, size, WW_BLOCKING);
+    if (operation == WW_GET) {
+        return ww_heap_get(kv->heap, memory, address, size, WW_BLOCKING);
+    }
+    WW_TRY(ww_heap_put(kv->heap, address, memory, size, WW_BLOCKING));
+    return ww_kv_check_peer(kv);
 }
 
 static ww_status bounce(ww_kv *kv, uint64_t from, uint64_t to, uint64_t size) {

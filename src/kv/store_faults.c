@@ -12,6 +12,16 @@ ww_status ww_kv_blame(ww_page page) {
                           page, ww_error_message());
 }
 
+ww_status ww_kv_check_peer(const ww_kv *kv) {
+    int pe = wwi_peer_of(kv->tiers[WW_TIER_PEER].start);
+    return kv->tiers[WW_TIER_PEER].far && ww_health_has_left(&kv->heap->pinned->health, pe)
+               ? ww_fail(WW_ERR_PEER,
+                         "PE %d has left the job, and the peer tier with it; destroy a store "
+                         "before its peer's heap",
+                         pe)
+               : WW_OK;
+}
+
 static ww_status explain_length(uint32_t sequence, int32_t length) {
     if (length <= 0) {
         return ww_fail(WW_ERR_INVALID,
@@ -51,7 +61,7 @@ ww_status ww_kv_explain(ww_kv *kv, uint64_t fault) {
                        "was queued or captured; bring it back, or queue attention again",
                        value, sequence);
     default:
-        if (kv->heap && ww_heap_check(kv->heap) != WW_OK) {
+        if (kv->heap && (ww_heap_check(kv->heap) != WW_OK || ww_kv_check_peer(kv) != WW_OK)) {
             return ww_kv_blame(value);
         }
         return ww_fail(WW_ERR_IO,
