@@ -34,10 +34,10 @@ static inline uint32_t ww_kv_pool_room(const ww_kv_pool *pool) {
     return pool->capacity - pool->fresh + pool->returned_count;
 }
 
-/* There must be room. One that was never used gets `no_step`. */
-static inline ww_kv_spare ww_kv_pool_take(ww_kv_pool *pool, uint32_t no_step) {
+/* There must be room. One that was never used gets `harmless_step`. */
+static inline ww_kv_spare ww_kv_pool_take(ww_kv_pool *pool, uint32_t harmless_step) {
     if (pool->fresh < pool->capacity) {
-        return (ww_kv_spare){pool->fresh++, no_step};
+        return (ww_kv_spare){pool->fresh++, harmless_step};
     }
     ww_kv_spare spare = pool->returned[pool->first];
     pool->first = pool->first + 1 < pool->capacity ? pool->first + 1 : 0;

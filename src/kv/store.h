@@ -35,6 +35,7 @@ typedef struct ww_kv_tier {
 typedef struct ww_kv_step {
     uint32_t serial;
     uint32_t follower; /* the last step that was made to wait for this one */
+    uint32_t followed; /* the last that it was told to wait for */
     void *stream;      /* valid only within the call */
     ww_gpu_event *end;
     uint64_t offset; /* of its lists, in the ring */
@@ -115,8 +116,8 @@ ww_status ww_kv_check_stream(const ww_kv *kv, void *stream);
 /* The last thing that may refuse a call: the books change after it, and the step is then run. */
 ww_status ww_kv_step_open(ww_kv_step **step, ww_kv *kv, void *stream, uint32_t near_count,
                           uint32_t far_count, uint32_t part_count);
-/* Makes the step wait for the one that gave the number up. */
-uint32_t ww_kv_step_take(ww_kv_step *step, ww_kv *kv, ww_kv_pool *pool);
+/* Makes the step wait for an earlier one, unless that has ended. */
+void ww_kv_step_follow(ww_kv_step *step, ww_kv *kv, uint32_t serial);
 ww_status ww_kv_step_run(ww_kv_step *step, ww_kv *kv, ww_kv_copy_job job);
 
 /* Waits for the steps under way, and frees what they use. False if they do not end. */

@@ -86,11 +86,12 @@ static void list_blocks(ww_kv_step *step, const ww_kv *kv, const block_call *cal
     ww_kv_entry *near = step->entries;
     ww_kv_entry *far = near + step->near_count;
     bool puts = call->kind == WW_KV_PUT_BLOCKS;
+    bool any_far = step->far_count > 0;
     for (size_t i = 0; i < call->count; i++) {
         ww_page page = call->pages[i];
         ww_kv_seat seat = kv->seats[page];
         uint32_t block = (uint32_t)call->blocks[i];
-        ww_kv_entry *entry = kv->tiers[ww_kv_seat_tier(seat)].far ? far++ : near++;
+        ww_kv_entry *entry = any_far && kv->tiers[ww_kv_seat_tier(seat)].far ? far++ : near++;
         *entry = (ww_kv_entry){page, puts ? block : seat, puts ? seat : block, 0};
     }
     for (uint32_t part = 0; part < call->cache->part_count; part++) {

@@ -52,6 +52,7 @@ static ww_status copy_piece(ww_kv *kv, uint64_t from, uint64_t to, uint64_t size
     if (to & WW_PLACE_FAR) {
         return ww_kv_far_move(kv, WW_PUT, to, 0, (void *)from, size);
     }
+    // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): a listed seat is never 0
     memcpy((void *)to, (const void *)from, size);
     return WW_OK;
 }

@@ -13,7 +13,7 @@
 static ww_status launch(const ww_kv *kv, const ww_kv_step *step, ww_kv_kernel kernel,
                         uint64_t blocks, unsigned shared_size, ww_kv_copy_job *job) {
     ww_kv_launch shape = {
-        .blocks = (unsigned)blocks, .threads = WW_KV_COPY_THREADS, .shared_size = shared_size};
+        .blocks = blocks, .threads = WW_KV_COPY_THREADS, .shared_size = shared_size};
     return ww_gpu_kv_launch(kv->gpu, kernel, shape, step->stream, job);
 }
 

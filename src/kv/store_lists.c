@@ -4,7 +4,6 @@
 #include "base/numbers.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 static ww_status reserve_marks(ww_kv *kv, uint64_t count) {
     if (count <= kv->mark_count) {
@@ -72,9 +71,12 @@ ww_status ww_kv_check_list(ww_kv *kv, const char *noun, const int32_t *numbers, 
 ww_status ww_kv_check_pages(uint32_t counts[WW_KV_TIERS], ww_kv *kv, const ww_page *pages,
                             size_t count, bool distinct) {
     WW_TRY(ww_kv_check_list(kv, "page", pages, count, kv->job.pages.count, distinct));
-    memset(counts, 0, WW_KV_TIERS * sizeof *counts);
     const ww_kv_seat *seats = kv->seats;
     ww_kv_seat any = 0;
+    /* Those in each tier or below it. Counters in memory would each wait for the last store. */
+    uint32_t from_host = 0;
+    uint32_t from_peer = 0;
+    uint32_t in_file = 0;
     for (size_t i = 0; i < count; i++) {
         ww_kv_seat seat = seats[pages[i]];
         if (!seat) {
@@ -83,7 +85,13 @@ ww_status ww_kv_check_pages(uint32_t counts[WW_KV_TIERS], ww_kv *kv, const ww_pa
                            pages[i], i);
         }
         any |= seat;
-        counts[ww_kv_seat_tier(seat & ~WW_KV_MOVING)]++;
+        from_host += seat >= ww_kv_seat_at(WW_TIER_HOST, 0);
+        from_peer += seat >= ww_kv_seat_at(WW_TIER_PEER, 0);
+        in_file += seat >= ww_kv_seat_at(WW_TIER_FILE, 0);
     }
+    counts[WW_TIER_GPU] = (uint32_t)count - from_host;
+    counts[WW_TIER_HOST] = from_host - from_peer;
+    counts[WW_TIER_PEER] = from_peer - in_file;
+    counts[WW_TIER_FILE] = in_file;
     return any & WW_KV_MOVING ? WW_PENDING : WW_OK;
 }

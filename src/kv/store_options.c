@@ -51,7 +51,8 @@ static ww_status shape_tokens(ww_kv_pages *pages, const ww_kv_options *options) 
         return ww_fail(WW_ERR_INVALID, "pages of %s are not supported; use BF16, F16 or F8_E4M3",
                        name ? name : "an unknown dtype");
     }
-    uint32_t vector_size = dtype == WW_DTYPE_F8_E4M3 ? head_size + sizeof(float) : 2 * head_size;
+    uint32_t vector_size =
+        dtype == WW_DTYPE_F8_E4M3 ? head_size + (uint32_t)sizeof(float) : 2 * head_size;
     *pages = (ww_kv_pages){.heads = options->heads,
                            .head_size = head_size,
                            .page_tokens = tokens,

@@ -57,8 +57,17 @@ static ww_status share_out(uint32_t shares[WW_KV_TIERS], const ww_kv *kv, ww_tie
     return left == 0 ? WW_OK : fail_full(kv, wanted, count);
 }
 
-static ww_kv_seat take_seat(ww_kv_step *step, ww_kv *kv, ww_tier tier) {
-    return ww_kv_seat_at(tier, ww_kv_step_take(step, kv, &kv->tiers[tier].slots));
+/* Numbers come in runs that one step gave up, so the call is seldom made. */
+static inline uint32_t take(ww_kv_step *step, ww_kv *kv, ww_kv_pool *pool) {
+    ww_kv_spare spare = ww_kv_pool_take(pool, step->followed);
+    if (spare.step != step->followed) {
+        ww_kv_step_follow(step, kv, spare.step);
+    }
+    return spare.number;
+}
+
+static inline ww_kv_seat take_seat(ww_kv_step *step, ww_kv *kv, ww_tier tier) {
+    return ww_kv_seat_at(tier, take(step, kv, &kv->tiers[tier].slots));
 }
 
 static void give_seat(ww_kv *kv, ww_kv_seat seat, uint32_t step) {
@@ -84,7 +93,7 @@ static ww_status try_alloc(ww_kv *kv, const void *argument) {
     size_t i = 0;
     for (ww_tier tier = 0; tier < WW_KV_TIERS; tier++) {
         for (size_t end = i + shares[tier]; i < end; i++) {
-            ww_page page = call->allocated[i] = (ww_page)ww_kv_step_take(step, kv, &kv->ids);
+            ww_page page = call->allocated[i] = (ww_page)take(step, kv, &kv->ids);
             kv->seats[page] = take_seat(step, kv, tier);
             step->entries[i] = (ww_kv_entry){.page = page, .to = kv->seats[page]};
         }
@@ -132,14 +141,17 @@ typedef struct move_room {
 } move_room;
 
 /* With WW_TIER_ANY, a page rises to the first tier that has room, or stays. */
-static ww_tier destination_of(move_room *room, ww_tier wanted, ww_tier present) {
-    for (ww_tier tier = 0; wanted == WW_TIER_ANY && tier < present; tier++) {
+static inline ww_tier destination_of(move_room *room, ww_tier wanted, ww_tier present) {
+    if (wanted != WW_TIER_ANY) {
+        return wanted;
+    }
+    for (ww_tier tier = 0; tier < present; tier++) {
         if (room->left[tier] > 0) {
             room->left[tier]--;
             return tier;
         }
     }
-    return wanted == WW_TIER_ANY ? present : wanted;
+    return present;
 }
 
 static ww_status find_move_room(move_room *room, const ww_kv *kv, const page_call *call,
@@ -158,7 +170,34 @@ static ww_status find_move_room(move_room *room, const ww_kv *kv, const page_cal
     return WW_OK;
 }
 
-static void complete_move(ww_kv *kv, ww_kv_entry entry, uint32_t step) {
+static bool is_far_move(const ww_kv *kv, ww_tier from, ww_tier to) {
+    return kv->tiers[from].far || kv->tiers[to].far;
+}
+
+typedef struct move_tally {
+    uint32_t near;
+    uint32_t far;
+} move_tally;
+
+static void add_moves(move_tally *tally, const ww_kv *kv, ww_tier from, ww_tier to,
+                      uint32_t count) {
+    *(is_far_move(kv, from, to) ? &tally->far : &tally->near) += from == to ? 0 : count;
+}
+
+static move_tally tally_moves(const ww_kv *kv, const page_call *call,
+                              const uint32_t counts[WW_KV_TIERS], move_room room) {
+    move_tally tally = {0};
+    for (ww_tier from = 0; call->tier != WW_TIER_ANY && from < WW_KV_TIERS; from++) {
+        add_moves(&tally, kv, from, call->tier, counts[from]);
+    }
+    for (size_t i = 0; call->tier == WW_TIER_ANY && i < call->count; i++) {
+        ww_tier from = ww_kv_seat_tier(kv->seats[call->pages[i]]);
+        add_moves(&tally, kv, from, destination_of(&room, WW_TIER_ANY, from), 1);
+    }
+    return tally;
+}
+
+static inline void complete_move(ww_kv *kv, ww_kv_entry entry, uint32_t step) {
     kv->seats[entry.page] = entry.to;
     give_seat(kv, entry.from, step);
     kv->tiers[ww_kv_seat_tier(entry.from)].bytes_out += kv->job.pages.page_size;
@@ -176,7 +215,7 @@ static void list_moves(ww_kv_step *step, ww_kv *kv, const page_call *call, move_
             continue;
         }
         entry.to = take_seat(step, kv, to);
-        if (kv->tiers[from].far || kv->tiers[to].far) {
+        if (is_far_move(kv, from, to)) {
             kv->seats[*page] |= WW_KV_MOVING;
             kv->tiers[from].leaving++;
             *far++ = entry;
@@ -195,20 +234,12 @@ static ww_status try_move(ww_kv *kv, const void *argument) {
     WW_TRY(ww_kv_check_stream(kv, call->stream));
     WW_TRY(ww_kv_check_pages(counts, kv, call->pages, call->count, true));
     WW_TRY(find_move_room(&room, kv, call, counts));
-    uint32_t moving = 0;
-    uint32_t far = 0;
-    move_room trial = room;
-    for (size_t i = 0; i < call->count; i++) {
-        ww_tier from = ww_kv_seat_tier(kv->seats[call->pages[i]]);
-        ww_tier to = destination_of(&trial, call->tier, from);
-        moving += to != from;
-        far += to != from && (kv->tiers[from].far || kv->tiers[to].far);
-    }
-    if (moving == 0) {
+    move_tally tally = tally_moves(kv, call, counts, room);
+    if (tally.near + tally.far == 0) {
         return WW_OK;
     }
     ww_kv_step *step = NULL;
-    WW_TRY(ww_kv_step_open(&step, kv, call->stream, moving - far, far, 0));
+    WW_TRY(ww_kv_step_open(&step, kv, call->stream, tally.near, tally.far, 0));
     list_moves(step, kv, call, room);
     return run_as(WW_KV_MOVE_PAGES, step, kv);
 }

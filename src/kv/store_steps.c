@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "heap/heap.h"
+#include "platform/gpu_kv.h"
 
 #define LIST_ALIGNMENT 128
 
@@ -98,12 +99,12 @@ ww_status ww_kv_run(ww_kv *kv, ww_status (*attempt)(ww_kv *kv, const void *call)
 }
 
 ww_status ww_kv_check_stream(const ww_kv *kv, void *stream) {
-    ww_status status = kv->gpu ? ww_gpu_stream_check_live(stream) : WW_OK;
-    return status == WW_ERR_INVALID && !ww_error_native()
-               ? ww_fail(status, "the stream is being captured, and a CUDA graph cannot hold a "
-                                 "call that takes a list of pages, or waits; make it outside the "
-                                 "capture")
-               : status;
+    bool captured = false;
+    WW_TRY(kv->gpu ? ww_gpu_stream_is_captured(&captured, stream) : WW_OK);
+    return captured ? ww_fail(WW_ERR_INVALID,
+                              "the stream is being captured, and a CUDA graph cannot hold a call "
+                              "that waits or takes a list of pages; make it outside the capture")
+                    : WW_OK;
 }
 
 /* A list larger than the whole ring waits until that is empty, and replaces it. */
@@ -140,6 +141,7 @@ ww_status ww_kv_step_open(ww_kv_step **step, ww_kv *kv, void *stream, uint32_t n
     *step = step_at(kv, steps->next);
     **step = (ww_kv_step){.serial = steps->next,
                           .follower = steps->next,
+                          .followed = steps->oldest - 1,
                           .stream = stream,
                           .end = end,
                           .offset = offset,
@@ -161,14 +163,13 @@ static void note_breakage(ww_kv *kv, ww_status status) {
 
 /* Equal handles need not be one stream, so it waits in any case. A serial so old that it has come
  * round again costs only a needless wait. */
-uint32_t ww_kv_step_take(ww_kv_step *step, ww_kv *kv, ww_kv_pool *pool) {
-    ww_kv_spare spare = ww_kv_pool_take(pool, kv->steps.oldest - 1);
-    ww_kv_step *giver = step_at(kv, spare.step);
-    if (spare.step - kv->steps.oldest < under_way(kv) && giver->follower != step->serial) {
-        giver->follower = step->serial;
-        note_breakage(kv, ww_gpu_stream_await(step->stream, giver->end));
+void ww_kv_step_follow(ww_kv_step *step, ww_kv *kv, uint32_t serial) {
+    ww_kv_step *earlier = step_at(kv, serial);
+    step->followed = serial;
+    if (serial - kv->steps.oldest < under_way(kv) && earlier->follower != step->serial) {
+        earlier->follower = step->serial;
+        note_breakage(kv, ww_gpu_stream_await(step->stream, earlier->end));
     }
-    return spare.number;
 }
 
 ww_status ww_kv_step_run(ww_kv_step *step, ww_kv *kv, ww_kv_copy_job job) {

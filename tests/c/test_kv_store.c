@@ -263,13 +263,13 @@ static void pages_move_between_every_pair_of_tiers(void **state) {
 
 static void engines_layouts_come_back_exactly(void **state) {
     const layout shapes[] = {
-        packed(8, 4096, 24),               /* vLLM: each layer is [2][blocks][...] */
-        {2, 4096, 8192, 4096, 24, 0},      /* or [blocks][2][...] */
-        packed(64, 256, 24),               /* SGLang: a token of each layer's keys, then values */
-        packed(27, 1152, 24),              /* and its latent cache */
-        {5, 1028, 1100, 30000, 24, 4},     /* aligned to words only */
-        {3, 4096, 4096, 24 * 4096, 24, 2}, /* only the start is not aligned */
-        {7, 1, 3, 100, 24, 1},             /* single bytes */
+        packed(8, 4096, 24),              /* vLLM: each layer is [2][blocks][...] */
+        {2, 4096, 8192, 4096, 24, 0},     /* or [blocks][2][...] */
+        packed(64, 256, 24),              /* SGLang: a token of each layer's keys, then values */
+        packed(27, 1152, 24),             /* and its latent cache */
+        {5, 1028, 1100, 30000, 24, 4},    /* aligned to words only */
+        {3, 4096, 4096, 96 * KIB, 24, 2}, /* only the start is not aligned */
+        {7, 1, 3, 100, 24, 1},            /* single bytes */
         {1, 70001, 70003, 0, 24, 0}};
     for (size_t i = 0; i < COUNT(shapes); i++) {
         depot self;
@@ -455,6 +455,7 @@ static void bad_options_are_refused(void **state) {
         {{.heads = 1, .head_size = 96, .dtype = bf16}, "a head size of 96 is not supported"},
         {{.heads = 1, .head_size = 64, .dtype = bf16, .page_tokens = 24}, "a multiple of 16"},
         {{.heads = 1, .head_size = 64, .dtype = WW_DTYPE_F32}, "pages of F32 are not supported"},
+        // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange)
         {{.heads = 1, .head_size = 64, .dtype = (ww_dtype)999}, "an unknown dtype"},
         {{.block_size = 64, .summaries = true}, "a store of blocks has no"},
         {{.block_size = GIB + 1}, "more than 1 GiB"},
@@ -495,7 +496,7 @@ static void pages_of_tokens_have_their_size(void **state) {
                              .head_size = 128,
                              .dtype = WW_DTYPE_BF16,
                              .summaries = true,
-                             .host_budget = (3 * 64 * KIB) - 1};
+                             .host_budget = (192 * KIB) - 1};
     assert_int_equal(ww_kv_page_size(&options), 64 * KIB);
     ww_kv *kv = NULL;
     assert_ok(ww_kv_create(&kv, self->context, &options));
