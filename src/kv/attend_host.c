@@ -14,7 +14,6 @@
 typedef struct attend_call {
     ww_host_call host;
     const ww_attention *attention;
-    uint32_t group;
     uint32_t shares;
     size_t rows;
     /* [shares][rows]: the caller's arrays if there is one share, and else parts to merge. */
@@ -36,13 +35,13 @@ typedef struct step {
     uint32_t sequence;
     uint32_t head;
     uint32_t share;
+    uint32_t group;
     row *rows;
     char *bounce; /* for a slice of a far page */
 } step;
 
 static size_t first_row(const step *self) {
-    return (((size_t)self->sequence * self->call->host.pages->heads) + self->head) *
-           self->call->group;
+    return (((size_t)self->sequence * self->call->host.pages->heads) + self->head) * self->group;
 }
 
 /* Returns its scale. */
@@ -63,7 +62,8 @@ static void take_token(const step *self, const char *slice, uint32_t token) {
     float value[WW_MOST_HEAD_SIZE];
     float key_scale = load(key, pages, slice, WW_KV_KEY, token) * self->call->attention->scale;
     float value_scale = load(value, pages, slice, WW_KV_VALUE, token);
-    for (row *one = self->rows; one < self->rows + self->call->group; one++) {
+    for (size_t i = 0; i < self->group; i++) {
+        row *one = &self->rows[i];
         float score = ww_vector_dot(one->query, key, pages->head_size) * key_scale;
         float kept = 1;
         float weight = 1;
@@ -133,7 +133,7 @@ static bool take_share(const step *self) {
 static void start_rows(const step *self) {
     const ww_queries *queries = &self->call->attention->queries;
     size_t size = self->call->host.pages->head_size;
-    for (size_t i = 0; i < self->call->group; i++) {
+    for (size_t i = 0; i < self->group; i++) {
         row *one = &self->rows[i];
         ww_vector_widen(one->query,
                         (const uint16_t *)queries->memory + ((first_row(self) + i) * size),
@@ -149,7 +149,7 @@ static void finish_rows(const step *self, bool sound) {
     const attend_call *call = self->call;
     size_t size = call->host.pages->head_size;
     size_t pitch = size * ww_dtype_bits(call->output_dtype) / 8;
-    for (size_t i = 0; i < call->group; i++) {
+    for (size_t i = 0; i < self->group; i++) {
         const row *one = sound ? &self->rows[i] : &failed;
         size_t index = (self->share * call->rows) + first_row(self) + i;
         ww_vector_narrow(call->outputs + (index * pitch), call->output_dtype, one->sum,
@@ -168,13 +168,14 @@ static void run_step(void *argument, size_t index) {
                  .sequence = (uint32_t)(index / pages->heads / call->shares),
                  .head = (uint32_t)(index % pages->heads),
                  .share = (uint32_t)(index / pages->heads % call->shares),
-                 .rows = malloc((call->group * sizeof(row)) + bounce_size)};
+                 .group = call->attention->queries.heads / pages->heads};
+    self.rows = malloc((self.group * sizeof(row)) + bounce_size);
     if (!self.rows) {
         ww_host_call_note(&call->host, ww_fail_memory());
         finish_rows(&self, false);
         return;
     }
-    self.bounce = (char *)(self.rows + call->group);
+    self.bounce = (char *)(self.rows + self.group);
     start_rows(&self);
     finish_rows(&self, take_share(&self));
     free(self.rows);
@@ -198,7 +199,6 @@ ww_status ww_attend_on_host(ww_kv *kv, const ww_attention *attention) {
     ww_dtype dtype = attention->f32_output ? WW_DTYPE_F32 : attention->queries.dtype;
     attend_call call = {.host = ww_host_call_on(kv, &attention->sequences),
                         .attention = attention,
-                        .group = attention->queries.heads / pages->heads,
                         .rows = (size_t)attention->sequences.count * attention->queries.heads,
                         .outputs = attention->output,
                         .output_dtype = dtype,

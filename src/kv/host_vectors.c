@@ -71,9 +71,9 @@ float ww_vector_quantise(uint8_t *restrict codes, const float *restrict wide, si
         largest = magnitude > largest ? magnitude : largest;
     }
     float scale = ww_float_of(largest) / WW_FP8_LARGEST;
-    scale = scale == 0 ? 1 : scale;
+    float divisor = scale == 0 ? 1 : scale;
     for (size_t i = 0; i < size; i++) {
-        codes[i] = ww_to_fp8((uint32_t)ww_bits_of(wide[i]), scale);
+        codes[i] = ww_to_fp8((uint32_t)ww_bits_of(wide[i]), divisor);
     }
     return scale;
 }

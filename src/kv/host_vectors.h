@@ -13,7 +13,7 @@ void ww_vector_widen(float *wide, const void *vector, ww_dtype dtype, size_t siz
 /* To F32, BF16 or F16, after multiplying by `factor`. */
 void ww_vector_narrow(void *vector, ww_dtype dtype, const float *wide, float factor, size_t size);
 
-/* To F8_E4M3. Returns the scale. */
+/* To F8_E4M3. Returns the scale, which is 0 for a vector of zeros. */
 float ww_vector_quantise(uint8_t *codes, const float *wide, size_t size);
 
 float ww_vector_dot(const float *one, const float *other, size_t size);

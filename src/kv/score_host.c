@@ -47,7 +47,7 @@ static void run_step(void *argument, size_t index) {
         }
     }
     for (uint32_t query = 0; first < used && query < call->queries->heads; query++) {
-        uint32_t head = query / (call->queries->heads / pages->heads);
+        uint32_t head = query * pages->heads / call->queries->heads;
         float *list = scores + (call->per_head ? head * width : 0);
         float wide[WW_MOST_HEAD_SIZE];
         load_query(wide, call, sequence, query);

@@ -36,27 +36,28 @@ static uint16_t *callers_vector(const run *self, ww_kv_side side, uint64_t i) {
            ((self->row + i) * vectors->token_stride) + (self->head * vectors->head_stride);
 }
 
-static bool move_bytes(const run *self, size_t offset, void *memory, size_t size) {
+static bool move_bytes(const run *self, ww_operation operation, size_t offset, void *memory,
+                       size_t size) {
     tokens_call *call = self->call;
     offset += (size_t)self->head * call->host.pages->slice_size;
     if (self->place & WW_PLACE_FAR) {
-        return ww_host_call_note(&call->host, ww_kv_far_move(call->host.kv, call->operation,
-                                                             self->place, offset, memory, size));
+        return ww_host_call_note(&call->host, ww_kv_far_move(call->host.kv, operation, self->place,
+                                                             offset, memory, size));
     }
     void *stored = (void *)(uintptr_t)(self->place + offset);
-    memcpy(call->operation == WW_PUT ? stored : memory, call->operation == WW_PUT ? memory : stored,
-           size);
+    memcpy(operation == WW_PUT ? stored : memory, operation == WW_PUT ? memory : stored, size);
     return true;
 }
 
 /* Between the page and arrays that are laid out like it. */
-static bool move_side(const run *self, ww_kv_side side, uint8_t *vectors, float *scales) {
+static bool move_side(const run *self, ww_operation operation, ww_kv_side side, uint8_t *vectors,
+                      float *scales) {
     const ww_kv_pages *pages = self->call->host.pages;
     return self->place &&
-           move_bytes(self, ww_host_vector_at(pages, side, self->token), vectors,
+           move_bytes(self, operation, ww_host_vector_at(pages, side, self->token), vectors,
                       self->count * ww_host_vector_size(pages)) &&
            (pages->dtype != WW_DTYPE_F8_E4M3 ||
-            move_bytes(self, ww_host_scale_at(pages, side, self->token), scales,
+            move_bytes(self, operation, ww_host_scale_at(pages, side, self->token), scales,
                        self->count * sizeof *scales));
 }
 
@@ -74,7 +75,7 @@ static bool append_side(const run *self, ww_kv_side side) {
             memcpy(vectors + (i * size), callers_vector(self, side, i), size);
         }
     }
-    return move_side(self, side, vectors, scales);
+    return move_side(self, WW_PUT, side, vectors, scales);
 }
 
 static void read_side(const run *self, ww_kv_side side) {
@@ -82,7 +83,7 @@ static void read_side(const run *self, ww_kv_side side) {
     size_t size = ww_host_vector_size(pages);
     _Alignas(uint16_t) uint8_t vectors[RUN_BYTES];
     float scales[MOST_RUN_TOKENS];
-    bool sound = move_side(self, side, vectors, scales);
+    bool sound = move_side(self, WW_GET, side, vectors, scales);
     for (uint32_t i = 0; i < self->count; i++) {
         uint16_t *vector = callers_vector(self, side, i);
         if (!sound) {

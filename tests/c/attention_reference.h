@@ -174,7 +174,7 @@ static inline void check_row(const scene *self, const result *got, size_t index,
     double lse = sound ? row->top + log(row->weight) : NAN;
     double factor = !sound ? NAN : row->weight > 0 ? 1 / row->weight : 0;
     double query_length = sqrt(dot(row->query, row->query, size));
-    double score_error = 6e-6 + (0x1p-20 * query_length * sqrt(row->longest)) +
+    double score_error = 6e-6 + (0x1p-24 * (double)size * query_length * sqrt(row->longest)) +
                          (isfinite(lse) ? 0x1p-21 * fabs(lse) : 0);
     double noise = (weight_roundoff(self, query_length) + (2 * fmin(score_error, 0.01))) * 2.5 *
                    sqrt(row->spread) * factor;

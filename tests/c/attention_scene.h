@@ -265,7 +265,7 @@ static inline void create_store(scene *self) {
     uint64_t *budgets[TIERS] = {&options.gpu_budget, &options.host_budget, &options.peer_budget,
                                 &options.file_budget};
     for (int tier = 0; tier < TIERS; tier++) {
-        *budgets[tier] = (plan->tiers >> tier & 1) * (self->slot_count + 1) * self->page_size;
+        *budgets[tier] = plan->tiers >> tier & 1 ? (self->slot_count + 1) * self->page_size : 0;
     }
     self->context = self->rig->context;
     if (options.peer_budget) {
@@ -356,12 +356,14 @@ static inline void draw_queries(scene *self, uint32_t group, float amplitude) {
                  &self->seed);
 }
 
+static scene *open_scene;
+
 /* With tokens and queries drawn, but nothing appended. */
 static inline scene *scene_open(rig *test, kv_plan plan, uint32_t group) {
     if (!plan.tiers || (!on_gpu && plan.tiers & TIER(GPU))) {
         plan.tiers = (plan.tiers & ~TIER(GPU)) | 1U << own_tier();
     }
-    scene *self = zeroed(1, sizeof *self);
+    scene *self = open_scene = zeroed(1, sizeof *self);
     *self = (scene){.rig = test, .plan = plan, .seed = plan.head_size + plan.page_tokens + group};
     lay_out_sequences(self);
     snprintf(self->name, sizeof self->name,
@@ -378,7 +380,8 @@ static inline scene *scene_open(rig *test, kv_plan plan, uint32_t group) {
 }
 
 static inline void scene_close(scene *self) {
-    assert_ok(ww_kv_wait(self->kv, self->stream));
+    open_scene = NULL;
+    ww_status unreported = ww_kv_wait(self->kv, self->stream);
     ww_kv_destroy(self->kv);
     ww_cuda_stream_destroy(self->context, self->stream);
     if (self->file) {
@@ -403,7 +406,18 @@ static inline void scene_close(scene *self) {
         free(arrays[i]);
     }
     free(self);
+    assert_ok(unreported);
 }
+
+/* A test that fails leaves its store, which must go before the context does. */
+static inline int scene_tear_down(void **state) {
+    if (open_scene) {
+        scene_close(open_scene);
+    }
+    return rig_tear_down(state);
+}
+
+#define SCENE_TEST(test) cmocka_unit_test_setup_teardown(test, rig_set_up, scene_tear_down)
 
 /* Appends everything, with each page as a sequence of its own, so that unequal lengths need no
  * large padding. */

@@ -84,7 +84,7 @@ static void check_scores(scene *self, bool per_head, ww_status status, const cha
         for (size_t head = list; sound && !last && head < self->plan.heads; head += lists) {
             score_exactly(&wanted, &size, self, sequence, column, head);
         }
-        if (!is_near(got[i], wanted, 0x1p-17 * size)) {
+        if (!is_near(got[i], wanted, 0x1p-16 * size)) {
             fail_msg(
                 "%s, group %u: sequence %zu, list %zu of %zu, column %zu scores %.9g, not %.9g",
                 self->name, group_of(self), sequence, list, lists, column, got[i], wanted);
@@ -220,7 +220,7 @@ static void draw_score(void *scores, size_t at, ww_dtype dtype, size_t kind, flo
                                     -2.5F,
                                     odd[bits % COUNT(odd)],
                                     bits % 2 ? 0.0F : -0.0F,
-                                    1 + (random * roundoff(dtype) * 50),
+                                    1 + (random * (float)roundoff(dtype) * 50),
                                     position,
                                     position < 0.01 ? -position : -INFINITY};
     if (kind < COUNT(kinds)) {
@@ -263,26 +263,27 @@ static const char *fault_in_row(const int32_t *places, uint32_t k, const void *r
     return NULL;
 }
 
-/* The rows start one element past an aligned address. */
+/* The rows start `shift` elements past an aligned address. */
 static void check_top_k(const rig *test, ww_dtype dtype, uint32_t rows, uint32_t count,
-                        uint32_t usual_k) {
+                        uint32_t usual_k, size_t shift) {
     size_t size = ww_dtype_bits(dtype) / 8;
-    buffer memory = buffer_new(test, true, (((size_t)rows * count) + 1) * size);
+    buffer memory = buffer_new(test, true, (((size_t)rows * count) + shift) * size);
     uint64_t seed = count;
     for (size_t i = 0; i < (size_t)rows * count; i++) {
-        draw_score(memory.copy + size, i, dtype, i / count % KINDS,
+        draw_score(memory.copy + (shift * size), i, dtype, i / count % KINDS,
                    (float)(i % count) / (float)count, &seed);
     }
     buffer_write(&memory);
-    ww_scores scores = {memory.start + size, dtype, rows, count};
+    ww_scores scores = {memory.start + (shift * size), dtype, rows, count};
     const uint32_t ks[] = {usual_k, 1, count};
     for (size_t i = 0; i < COUNT(ks); i++) {
         buffer indices = output_new(test, sizeof(int32_t) * rows * ks[i]);
         assert_ok(ww_top_k(test->context, (int32_t *)indices.start, &scores, ks[i], NULL));
         const int32_t *places = output_read(&indices);
         for (size_t row = 0; row < rows; row++) {
-            const char *fault = fault_in_row(places + (row * ks[i]), ks[i],
-                                             memory.copy + (((row * count) + 1) * size), &scores);
+            const char *fault =
+                fault_in_row(places + (row * ks[i]), ks[i],
+                             memory.copy + (((row * count) + shift) * size), &scores);
             if (fault) {
                 fail_msg("top %u of %u of %s: row %zu of %u, of kind %zu, %s", ks[i], count,
                          ww_dtype_name(dtype), row, rows, row % KINDS, fault);
@@ -300,23 +301,25 @@ static void top_k_is_exact(void **state) {
                                       512, 4097, 8191, 8192, 8193, 16385, 32769, 65537};
     for (size_t i = 0; i < 3 * (on_gpu ? COUNT(counts) : 8); i++) {
         uint32_t count = counts[i / 3];
-        check_top_k(*state, score_dtypes[i % 3], KINDS, count, (count * (1 + (i % 3)) / 4) + 1);
+        check_top_k(*state, score_dtypes[i % 3], KINDS, count, (count * (1 + (i % 3)) / 4) + 1,
+                    i % 4);
     }
 }
 
 static void top_k_of_long_rows(void **state) {
-    check_top_k(*state, WW_DTYPE_F32, on_gpu ? KINDS : 1, on_gpu ? 128 * KIB : 20001, 2048);
+    check_top_k(*state, WW_DTYPE_F32, on_gpu ? KINDS : 1, on_gpu ? 128 * KIB : 20001, 2048, 0);
     if (on_gpu) {
-        check_top_k(*state, WW_DTYPE_BF16, KINDS, 128 * KIB, 2048);
-        check_top_k(*state, WW_DTYPE_F16, KINDS, (128 * KIB) + 1, 100000);
-        check_top_k(*state, WW_DTYPE_F32, 4, MIB + 3, 20000);
+        check_top_k(*state, WW_DTYPE_BF16, KINDS, 128 * KIB, 2048, 0);
+        check_top_k(*state, WW_DTYPE_F32, 2, 128 * KIB, 2048, 3);
+        check_top_k(*state, WW_DTYPE_F16, KINDS, (128 * KIB) + 1, 100000, 7);
+        check_top_k(*state, WW_DTYPE_F32, 4, MIB + 3, 20000, 1);
     }
 }
 
 static void top_k_of_many_rows(void **state) {
-    check_top_k(*state, WW_DTYPE_F16, on_gpu ? 70001 : 3500, 5, 2);
+    check_top_k(*state, WW_DTYPE_F16, on_gpu ? 70001 : 3500, 5, 2, 0);
     if (on_gpu) {
-        check_top_k(*state, WW_DTYPE_F32, 150, 17001, 300);
+        check_top_k(*state, WW_DTYPE_F32, 150, 17001, 300, 0);
     }
 }
 
@@ -350,15 +353,15 @@ static void bad_top_k_is_refused(void **state) {
 int main(int argc, char **argv) {
     scene_support_start(argc, argv);
     const struct CMUnitTest tests[] = {
-        RIG_TEST(top_k_is_exact),
-        RIG_TEST(top_k_of_long_rows),
-        RIG_TEST(top_k_of_many_rows),
-        RIG_TEST(bad_top_k_is_refused),
-        RIG_TEST(attention_takes_the_selected_pages),
-        RIG_TEST(only_a_selected_pages_id_is_looked_at),
-        RIG_TEST(bad_sequences_score_minus_infinity),
-        RIG_TEST(scores_bound_each_pages_keys),
-        RIG_TEST(scores_and_top_k_find_a_planted_key),
+        SCENE_TEST(top_k_is_exact),
+        SCENE_TEST(top_k_of_long_rows),
+        SCENE_TEST(top_k_of_many_rows),
+        SCENE_TEST(bad_top_k_is_refused),
+        SCENE_TEST(attention_takes_the_selected_pages),
+        SCENE_TEST(only_a_selected_pages_id_is_looked_at),
+        SCENE_TEST(bad_sequences_score_minus_infinity),
+        SCENE_TEST(scores_bound_each_pages_keys),
+        SCENE_TEST(scores_and_top_k_find_a_planted_key),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

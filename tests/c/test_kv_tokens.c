@@ -169,13 +169,13 @@ static void bad_tokens_are_refused(void **state) {
 int main(int argc, char **argv) {
     scene_support_start(argc, argv);
     const struct CMUnitTest tests[] = {
-        RIG_TEST(tokens_come_back_in_every_dtype_and_head_size),
-        RIG_TEST(the_largest_batch_takes_a_token),
-        RIG_TEST(bad_sequences_are_skipped),
-        RIG_TEST(bad_tokens_are_refused),
-        RIG_TEST(what_a_truncated_file_lost_reads_as_zeros),
-        RIG_TEST(tokens_come_back_from_every_tier),
-        RIG_TEST(tokens_come_back_from_an_unmapped_peer),
+        SCENE_TEST(tokens_come_back_in_every_dtype_and_head_size),
+        SCENE_TEST(the_largest_batch_takes_a_token),
+        SCENE_TEST(bad_sequences_are_skipped),
+        SCENE_TEST(bad_tokens_are_refused),
+        SCENE_TEST(what_a_truncated_file_lost_reads_as_zeros),
+        SCENE_TEST(tokens_come_back_from_every_tier),
+        SCENE_TEST(tokens_come_back_from_an_unmapped_peer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
