@@ -1,4 +1,5 @@
-foreach(name batch checkpoint group_load load_model pipeline read_write ring stream stripes transform)
+foreach(name attention batch checkpoint group_load load_model pipeline read_write ring stream stripes
+             transform)
   string(REPLACE _ - program example-${name})
   add_executable(${program} ${name}.c)
   target_link_libraries(${program} PRIVATE warpway)

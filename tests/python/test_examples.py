@@ -78,6 +78,14 @@ def test_stripes(run, folder, device):
     assert (folder / "b").read_bytes() == DATA[MIB : 2 * MIB]
 
 
+def test_attention(run, folder, device):
+    assert run("attention", "pages", device=device).splitlines() == [
+        f"56 of 64 pages are in the file, on {device}",
+        "all pages: 7.00",
+        "pages 43 and 63: 7.00",
+    ]
+
+
 def test_checkpoint(run, folder, device):
     assert run("checkpoint", "c.safetensors", device=device) == f"restored 1 to 6 on {device}\n"
     assert load_file(folder / "c.safetensors")["weight"].tolist() == [[1, 2, 3], [4, 5, 6]]
