@@ -26,7 +26,7 @@ typedef struct run {
     uint64_t place; /* 0 for padding, and for what is bad */
     uint32_t row;   /* the first's, in the caller's arrays */
     uint32_t token; /* and in the page */
-    uint32_t count;
+    uint32_t count; /* at least 1 */
 } run;
 
 static uint16_t *callers_vector(const run *self, ww_kv_side side, uint64_t i) {
@@ -66,7 +66,8 @@ static bool append_side(const run *self, ww_kv_side side) {
     size_t size = ww_host_vector_size(pages);
     uint8_t vectors[RUN_BYTES];
     float scales[MOST_RUN_TOKENS];
-    for (uint32_t i = 0; i < self->count; i++) {
+    uint32_t i = 0;
+    do {
         if (pages->dtype == WW_DTYPE_F8_E4M3) {
             float wide[WW_MOST_HEAD_SIZE];
             ww_vector_widen(wide, callers_vector(self, side, i), self->call->tokens->dtype, size);
@@ -74,7 +75,7 @@ static bool append_side(const run *self, ww_kv_side side) {
         } else {
             memcpy(vectors + (i * size), callers_vector(self, side, i), size);
         }
-    }
+    } while (++i < self->count);
     return move_side(self, WW_PUT, side, vectors, scales);
 }
 

@@ -34,8 +34,8 @@ static double in_bf16(uint16_t element, ww_dtype dtype) {
 
 /* Raises `score` to the page's for one KV head, and `size` to the largest sum of its terms' sizes.
  */
-UNCHECKED static void score_exactly(double *score, double *size, const scene *self, size_t sequence,
-                                    size_t column, size_t head) {
+static void score_exactly(double *score, double *size, const scene *self, size_t sequence,
+                          size_t column, size_t head) {
     const kv_plan *plan = &self->plan;
     double range[2][LARGEST_HEAD] = {0};
     for (size_t token = 0; token < plan->page_tokens; token++) {
