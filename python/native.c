@@ -198,9 +198,10 @@ PyMODINIT_FUNC PyInit__native(void) {
     if (module && PyModule_AddStringConstant(module, "VERSION", ww_version()) != 0) {
         Py_CLEAR(module);
     }
-    PyMethodDef *const subjects[] = {
-        dlpack_functions,  file_functions, group_functions,  heap_functions, heap_io_functions,
-        inspect_functions, load_functions, recipe_functions, save_functions, team_functions};
+    PyMethodDef *const subjects[] = {attention_functions, dlpack_functions, file_functions,
+                                     group_functions,     heap_functions,   heap_io_functions,
+                                     inspect_functions,   kv_functions,     load_functions,
+                                     recipe_functions,    save_functions,   team_functions};
     for (size_t i = 0; module && i < sizeof subjects / sizeof(PyMethodDef *); i++) {
         if (PyModule_AddFunctions(module, subjects[i]) != 0) {
             Py_CLEAR(module);

@@ -9,12 +9,14 @@
 
 #define CONTEXT "warpway.Context"
 
+extern PyMethodDef attention_functions[];
 extern PyMethodDef dlpack_functions[];
 extern PyMethodDef file_functions[];
 extern PyMethodDef group_functions[];
 extern PyMethodDef heap_functions[];
 extern PyMethodDef heap_io_functions[];
 extern PyMethodDef inspect_functions[];
+extern PyMethodDef kv_functions[];
 extern PyMethodDef load_functions[];
 extern PyMethodDef recipe_functions[];
 extern PyMethodDef save_functions[];

@@ -8,6 +8,7 @@ Context = NewType("Context", object)
 Draft = NewType("Draft", object)
 Endpoint = NewType("Endpoint", object)
 Heap = NewType("Heap", object)
+KV = NewType("KV", object)
 Meeting = NewType("Meeting", object)
 Model = NewType("Model", object)
 Pipeline = NewType("Pipeline", object)
@@ -227,3 +228,73 @@ def peer_receive(
     /,
 ) -> _GroupOutcome: ...
 def peer_decline(heap: Heap, pe: int, reason: bytes, /) -> None: ...
+
+# The fields of ww_sequences, ww_vectors and ww_queries.
+_Sequences = tuple[int, int, int, int]
+_Vectors = tuple[int, int, int, int]
+_Queries = tuple[int, int, str]
+
+def kv_page_size(heads: int, head_size: int, page_tokens: int, dtype: str, /) -> int: ...
+def create_kv(
+    context: Context,
+    shape: tuple[int, int, int, str, bool, int],
+    budgets: tuple[int, int, int],
+    file: int,
+    heap: Heap | None,
+    peer: tuple[int, int, int],
+    /,
+) -> KV: ...
+def shut_kv(kv: KV, /) -> int: ...
+def destroy_kv(kv: KV, /) -> None: ...
+def kv_overhead(kv: KV, /) -> int: ...
+def kv_alloc(kv: KV, count: int, tier: int, stream: int, /) -> bytes: ...
+def kv_free(kv: KV, pages: bytes, stream: int, /) -> None: ...
+def kv_move(kv: KV, pages: bytes, tier: int, stream: int, /) -> None: ...
+def kv_locate(kv: KV, page: int, /) -> tuple[int, int, int]: ...
+def kv_usage(kv: KV, tier: int, /) -> tuple[int, int, int, int, str]: ...
+def kv_wait(kv: KV, stream: int, /) -> None: ...
+def kv_blocks(
+    kv: KV,
+    put: bool,
+    pages: bytes,
+    cache: tuple[bytes, int, int, int],
+    blocks: bytes,
+    stream: int,
+    /,
+) -> None: ...
+def kv_tokens(
+    kv: KV,
+    put: bool,
+    sequences: _Sequences,
+    tokens: tuple[int, str, _Vectors, _Vectors],
+    stream: int,
+    /,
+) -> None: ...
+def kv_workspace_size(kv: KV, sequences: int, heads: int, /) -> int: ...
+def kv_attend(
+    kv: KV,
+    sequences: _Sequences,
+    queries: _Queries,
+    scale: float,
+    selection: tuple[int, int, bool],
+    mask: tuple[int, int],
+    outputs: tuple[int, bool, int],
+    workspace: tuple[int, int],
+    stream: int,
+    /,
+) -> None: ...
+def kv_score(
+    kv: KV, scores: int, per_head: bool, sequences: _Sequences, queries: _Queries, stream: int, /
+) -> None: ...
+def top_k(
+    context: Context, indices: int, scores: tuple[int, str, int, int], k: int, stream: int, /
+) -> None: ...
+def merge_attention(
+    context: Context,
+    output: int,
+    dtype: str,
+    lse: int,
+    parts: tuple[int, int, int, str, int, int],
+    stream: int,
+    /,
+) -> None: ...

@@ -43,6 +43,10 @@ class WriteAccessError(WriteError, PermissionError):
     """The folder may not be written."""
 
 
+class ExistsError(WriteError, FileExistsError):
+    """The file must be a new one."""
+
+
 class FormatError(WarpwayError, ValueError):
     """The file is not what it should be."""
 

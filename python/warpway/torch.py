@@ -1,4 +1,5 @@
-"""Drop-ins for `load_file` and `save_file` of `safetensors.torch`."""
+"""Drop-ins for `load_file` and `save_file` of `safetensors.torch`. Importing this also
+registers the operators `torch.ops.warpway.*`."""
 
 from __future__ import annotations
 
@@ -6,6 +7,7 @@ from collections.abc import Mapping
 
 import torch
 
+from . import _operators as _operators
 from . import _torch as _torch  # now, rather than during the first load
 from ._load import load
 from ._model import Path, Paths
