@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import pathlib
 import sys
 import tempfile
 import time
@@ -74,7 +75,7 @@ class Resources:
         heap = self._mapping.handle if self._mapping else None
         context = _native.heap_context(heap) if heap else context_for(self._framework.device)
         try:
-            endpoint = 0 if file is None else self._open_file(context, file, budgets[2])
+            endpoint = 0 if file is None else self._open_file(context, file)
             self._handle = _native.create_kv(context, shape, budgets, endpoint, heap, on_peer)
         except BaseException:
             self._let_go()
@@ -103,17 +104,16 @@ class Resources:
         view = self._member.symmetric("peer_memory", memory).contiguous()
         return view.address, whole_number("peer", peer, 0, self._pe_count - 1), view.size
 
-    def _open_file(self, context: _native.Context, file: Path, size: int) -> int:
+    def _open_file(self, context: _native.Context, file: Path) -> int:
         if not isinstance(file, str | bytes | os.PathLike):
             raise InvalidArgumentError(f"file is a {type(file).__name__}, not a path")
-        wanted = os.path.join(os.getcwd(), os.fsdecode(file))
+        wanted = str(pathlib.Path(os.fsdecode(file)).absolute())
         try:
             descriptor, path = _create_file(wanted)
-            with open(descriptor, "wb", buffering=0) as made:
-                self._named_file = path, os.fstat(descriptor)
-                made.truncate(size)
         except OSError as error:
             raise _file_error(wanted, error) from None
+        self._named_file = path, os.fstat(descriptor)
+        os.close(descriptor)
         self._endpoint = open_endpoint(context, path, "r+", None, self._mapping)
         if path != wanted:
             _remove(*self._named_file)

@@ -74,7 +74,7 @@ class TorchArrays(Arrays):
         return tensor, tensor.data_ptr()
 
     def like(self, tensor: Any) -> tuple[Any, int]:
-        made = torch.empty_like(tensor, memory_format=torch.contiguous_format)
+        made = torch.empty_like(tensor)
         return made, made.data_ptr()
 
     def from_host(self, array: Any) -> Any:

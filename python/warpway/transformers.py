@@ -1,4 +1,4 @@
-"""Builds transformers models from weights that Warpway loads."""
+"""Builds transformers models from weights that Warpway loads, and caps their KV caches."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ import torch
 import transformers
 
 from ._framework import open_framework
+from ._transformers_cache import CappedCache
 from ._transformers_reader import Reader
 from .errors import InvalidArgumentError, UnavailableError
 
-__all__ = ["from_pretrained"]
+__all__ = ["CappedCache", "from_pretrained"]
 
 _CONFIG_OPTIONS = (
     "cache_dir",
