@@ -1,0 +1,78 @@
+"""`torch.ops.warpway.*`, by themselves and under torch.compile."""
+
+import pytest
+import torch
+import warpway
+import warpway.torch
+from kv_batches import Batch, assert_near, open_store
+from warpway.errors import InvalidArgumentError
+
+ops = torch.ops.warpway
+
+
+def test_opcheck(device, folder):
+    with open_store(device, folder, summaries=True) as store:
+        batch = Batch(store)
+        keys, values = (tensor.to(device) for tensor in batch.padded)
+        attending = (*store.handle, *batch.arguments)
+        output, lse = ops.attend(*attending)
+        assert_near(output, batch.expected()[0])
+        options = {"mask": batch.seen[:, 0].to(device), "top_pages": 2, "f32_output": True}
+        for operator, arguments, keywords in [
+            (ops.append, (*store.handle, keys, values, batch.table, batch.lengths), {}),
+            (ops.attend, attending, {}),
+            (ops.attend, attending, options),
+            (ops.score, attending, {}),
+            (ops.score, attending, {"heads": 2}),
+            (ops.top_k, (lse.T, 2), {}),
+            (ops.merge_attention, (output, lse, torch.float32), {}),
+        ]:
+            torch.library.opcheck(operator, arguments, keywords)
+
+
+def test_an_operator_on_a_store_that_is_gone(folder):
+    store = open_store("cpu", folder)
+    arguments = (*store.handle, *Batch(store).arguments)
+    del store
+    with pytest.raises(InvalidArgumentError, match="is gone"):
+        ops.attend(*arguments)
+
+
+def overwrite_between_attentions(store, queries, table, lengths, key, value):
+    """Nothing but their order ties these calls together, and the results are used in reverse."""
+    before = store.attend(queries, table, lengths, return_lse=True)
+    store.append(key, value, table, lengths)
+    between = store.attend(queries, table, lengths, return_lse=True)
+    store.append(key, value * 2, table, lengths)
+    columns = warpway.top_k(store.score(queries, table, lengths, per_head=True), 1)
+    last = store.attend(queries, table, lengths, selection=columns)
+    store.append(key, value * 4, table, lengths)
+    merged, _ = warpway.merge_attention([between[0], before[0]], [between[1], before[1]])
+    return last * 2, merged, between[0] * 2, before[0] * 2
+
+
+def assert_compiles_in_order(device, folder, **settings):
+    torch.compiler.reset()
+    compiled = torch.compile(overwrite_between_attentions, fullgraph=True, **settings)
+    key, value = torch.randn(2, 3, 2, 64).bfloat16().to(device)
+    results = []
+    # A second store must not be taken for the first.
+    for step in (overwrite_between_attentions, compiled, compiled):
+        with open_store(device, folder, summaries=True) as store:
+            batch, seen = Batch(store), []
+            for sign in (1, -1, 1):
+                seen += [t.cpu() for t in step(store, *batch.arguments, key, value * sign)]
+            results.append([*seen, store.attend(*batch.arguments).cpu()])
+    assert not torch.equal(results[0][2], results[0][3])
+    assert all(map(torch.equal, results[0], results[1]))
+    assert all(map(torch.equal, results[0], results[2]))
+
+
+def test_compiled_calls_keep_their_order(device, folder):
+    assert_compiles_in_order(device, folder, backend="aot_eager")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_inductor_keeps_their_order(gpu, folder, mode):
+    assert_compiles_in_order(gpu, folder, mode=mode)

@@ -1,0 +1,178 @@
+"""`warpway.transformers.CappedCache` against transformers' own cache."""
+
+import os
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import warpway
+from checkpoints import SMOL
+from kv_batches import tiers_of
+from warpway.errors import InvalidArgumentError, UnavailableError
+
+# On a GPU, transformers would fetch kernels from the hub.
+os.environ["USE_HUB_KERNELS"] = "0"
+transformers = pytest.importorskip("transformers")
+CappedCache = warpway.transformers.CappedCache
+# Unlike its new name, this one works in every version 5.
+pytestmark = pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "capped_cache.py"
+SHAPE = {"vocab_size": 128, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2}
+SHAPE |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64, "pad_token_id": 0}
+PAGE_SIZE = 8192
+NEW = 20
+ROUNDING = 0.04
+
+
+def tiny(device="cpu", name="Llama", dtype=torch.float16, **changes):
+    torch.manual_seed(0)
+    # With weights this large, the logits depend on every token.
+    settings = SHAPE | {"initializer_range": 0.15, "eos_token_id": None} | changes
+    config = getattr(transformers, f"{name}Config")(**settings)
+    model = getattr(transformers, f"{name}ForCausalLM")(config).to(device, dtype).eval()
+    model.set_attn_implementation("warpway")
+    return model
+
+
+def capped(model, folder, pages=5, **options):
+    budgets = {f"{tier}_budget": pages * PAGE_SIZE for tier in tiers_of(str(model.device))}
+    return CappedCache(model, **budgets | {"file_budget": "1M"}, file=folder, **options)
+
+
+def prompts(device, padding=(0, 37), length=90):
+    tokens = torch.randint(1, 128, (len(padding), length), generator=torch.manual_seed(1))
+    return (tokens * (torch.arange(length) >= torch.tensor(padding)[:, None])).to(device)
+
+
+def generate(model, cache, tokens, **options):
+    """The tokens, and how far the logits are from those of SDPA with no cache."""
+    result = model.generate(
+        tokens,
+        attention_mask=(tokens != 0).long(),
+        past_key_values=cache,
+        max_new_tokens=NEW,
+        suppress_tokens=[0],
+        output_logits=True,
+        return_dict_in_generate=True,
+        **options,
+    )
+    fed = result.sequences[:, :-1]
+    model.set_attn_implementation("sdpa")
+    with torch.no_grad():
+        positions = ((fed != 0).cumsum(1) - 1).clamp(0)
+        expected = model(fed, attention_mask=fed != 0, position_ids=positions).logits[:, -NEW:]
+    model.set_attn_implementation("warpway")
+    return result.sequences, (torch.stack(result.logits, 1) - expected).abs().max().item()
+
+
+@pytest.mark.parametrize(
+    ("padding", "options"), [((0,), {}), ((0, 37), {}), ((0, 37), {"prefill_chunk_size": 29})]
+)
+def test_two_turns_far_over_the_cap(device, folder, padding, options):
+    model = tiny(device)
+    with capped(model, folder) as cache:
+        tokens, error = generate(model, cache, prompts(device, padding), **options)
+        assert error < ROUNDING
+        reply = prompts(device, [0] * len(padding), 9)
+        tokens, error = generate(model, cache, torch.cat([tokens, reply], 1))
+        assert error < ROUNDING
+        assert cache.get_seq_length() == 138
+        oldest_first = torch.stack(cache._pages.tables).permute(2, 0, 1).flatten().tolist()
+        near = [tier for tier in reversed(tiers_of(device)[:-1]) for _ in range(5)]
+        expected = ["file"] * (9 * 2 * len(padding) - len(near)) + near
+        assert [cache.store.locate(page).tier for page in oldest_first] == expected
+
+
+def test_sliding_windows_go_by_the_mask(device, folder):
+    model = tiny(device, "Mistral", sliding_window=40)
+    with capped(model, folder) as cache:
+        assert generate(model, cache, prompts(device))[1] < ROUNDING
+
+
+def test_fp8_and_sparse_decoding(device, folder):
+    model, tokens = tiny(device), prompts(device, (50, 60))
+    with capped(model, folder, dtype="float8_e4m3fn") as cache:
+        assert cache.store.page_size < 0.6 * PAGE_SIZE
+        assert ROUNDING < generate(model, cache, tokens)[1] < 1
+    # Of seven pages, the first three are all padding.
+    with capped(model, folder, top_pages=4) as cache:
+        assert generate(model, cache, tokens)[1] < ROUNDING
+    with capped(model, folder, top_pages=2) as cache:
+        assert generate(model, cache, tokens)[1] > 1
+
+
+def test_crop_reset_and_a_full_cache(device, folder):
+    model, tokens = tiny(device), prompts(device)
+    with CappedCache(model, host_budget=3 * PAGE_SIZE, file_budget="200K", file=folder) as cache:
+        whole, _ = generate(model, cache, tokens)
+        with pytest.raises(MemoryError, match="2 sequences of 113 tokens"):
+            generate(model, cache, whole)
+        with pytest.raises(InvalidArgumentError, match="holds 2 sequences, not 1"):
+            model(tokens[:1], past_key_values=cache)
+        cache.crop(-62)
+        assert cache.get_seq_length() == 50
+        assert sum(use.pages for use in cache.store.usage().values()) == 16
+        again, error = generate(model, cache, tokens)
+        assert error < ROUNDING
+        cache.reset()
+        assert generate(model, cache, again[1:])[1] < ROUNDING
+
+
+def test_drafts_that_are_rejected_are_cropped(device, folder):
+    model, tokens = tiny(device), prompts(device, (0,), 45).repeat(1, 2)
+    with capped(model, folder) as cache:
+        assert generate(model, cache, tokens, prompt_lookup_num_tokens=18)[1] < ROUNDING
+
+
+def test_the_model_works_as_before_without_the_cache():
+    assert generate(tiny(), None, prompts("cpu"))[1] < ROUNDING
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        ({"name": "Gemma2"}, "soft-capping"),
+        ({"name": "GptOss", "num_local_experts": 2, "num_experts_per_tok": 1}, "sinks"),
+        ({"head_dim": 96}, "96"),
+        ({"dtype": torch.float32}, "dtype='bfloat16'"),
+    ],
+)
+def test_models_that_are_refused(folder, model, words):
+    with pytest.raises((UnavailableError, InvalidArgumentError), match=words):
+        capped(tiny(**model), folder)
+
+
+def test_uses_that_are_refused(folder):
+    model, tokens = tiny(attention_dropout=0.1), prompts("cpu", (0,), 5)
+    with capped(model, folder) as cache:
+        with pytest.raises(UnavailableError, match="beam search"):
+            generate(model, cache, tokens, num_beams=2)
+        cache.reset()
+        with pytest.raises(UnavailableError, match="not boolean"):
+            model(tokens[:, :1], attention_mask=torch.zeros(1, 1, 1, 1), past_key_values=cache)
+        with pytest.raises(InvalidArgumentError, match="failed partway"):
+            model(tokens, past_key_values=cache)
+        cache.reset()
+        with pytest.raises(UnavailableError, match="dropout"):
+            model.train()(tokens, past_key_values=cache)
+        cache.reset()
+        for other in ("sdpa", "eager"):
+            model.eval().set_attn_implementation(other)
+            with pytest.raises(UnavailableError, match="outside of the 'warpway' attention"):
+                model(tokens, past_key_values=cache)
+    with pytest.raises(InvalidArgumentError, match="attn_implementation='warpway'"):
+        capped(model, folder)
+
+
+@pytest.mark.hub
+def test_the_example_with_a_real_model(device, folder, monkeypatch, capsys):
+    arguments = ["--device", device, "--context", "40", "--new", "7", "--cap", "16"]
+    monkeypatch.setattr(sys, "argv", ["capped_cache.py", SMOL, *arguments, "--folder", str(folder)])
+    runpy.run_path(str(EXAMPLE))
+    said = capsys.readouterr().out
+    assert "  capped: ' 48213" in said
+    assert "file: 0 pages" not in said
+    assert said.endswith("the same within rounding\n")
