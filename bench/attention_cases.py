@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import torch
@@ -90,7 +91,7 @@ SHAPES = [
 
 def reference(queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     """For one sequence: queries [heads, size], keys and values [KV heads, tokens, size]."""
-    groups = queries.double().unflatten(0, (len(keys), -1)) / math.sqrt(queries.shape[-1])
+    groups = torch.unflatten(queries.double(), 0, (len(keys), -1)) / math.sqrt(queries.shape[-1])
     outputs = [
         (group @ key.double().T).softmax(-1) @ value.double()
         for group, key, value in zip(groups, keys, values, strict=True)
@@ -125,6 +126,8 @@ class Case:
         self.memory = torch.randn(self.copies, 2, shape.elements, dtype=dtype, device=device)
         self.lengths = torch.tensor(shape.lengths, dtype=torch.int32, device=device)
         self.table = functools.cache(functools.partial(shuffled_table, shape, device))
+        self.held = ExitStack()
+        """What a contestant must give back after its turn."""
         self._expected: dict[tuple[Layout, int, int], torch.Tensor] = {}
 
     def cache(self, layout: Layout, copy: int) -> tuple[torch.Tensor, torch.Tensor]:

@@ -37,7 +37,7 @@ def sdpa(
     mask: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """With `fold`, a group's query heads pose as that many tokens of one head."""
-    queries = queries.unflatten(1, (keys.shape[1], -1) if fold else (-1, 1))
+    queries = torch.unflatten(queries, 1, (keys.shape[1], -1) if fold else (-1, 1))
     shares = queries.shape[1] != keys.shape[1]
     with sdpa_kernel(getattr(SDPBackend, BACK_ENDS[back_end])):
         return scaled_dot_product_attention(queries, keys, values, mask, enable_gqa=shares)
@@ -120,6 +120,9 @@ def prepare_single(case: Case, layout: Layout, tensor_cores: bool) -> Attend:
 def pytorch_settings(shape: Shape) -> Iterator[Contestant]:
     folds = (True, False) if shape.heads > shape.kv_heads else (False,)
     for who, fold, order in itertools.product(BACK_ENDS, folds, ("HND", "NHD")):
+        # It has no kernel for heads that share keys.
+        if who == "efficient" and not fold and len(folds) > 1:
+            continue
         setting = f"{order}{' folded' if fold else ''}"
         yield Contestant(who, setting, Layout(order), prepare_sdpa, {"back_end": who, "fold": fold})
 

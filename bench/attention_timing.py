@@ -37,9 +37,12 @@ Task = tuple[Shape, Contestant]
 
 
 def use_device(device: str) -> None:
-    """The default stream cannot be captured."""
-    if device != "cpu":
+    if device == "cpu":
+        # At toy sizes, its threads would only wait for each other.
+        torch.set_num_threads(1)
+    else:
         torch.cuda.set_device(device)
+        # The default stream cannot be captured.
         torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
 
 
@@ -93,13 +96,21 @@ def graph_seconds(
 
 
 def time_contestant(case: Case, contestant: Contestant) -> Row:
-    attend = contestant.prepare(case, contestant.layout, **contestant.options)
+    with case.held:
+        attend = contestant.prepare(case, contestant.layout, **contestant.options)
+        return time_attention(case, attend, contestant.layout)
+
+
+def time_attention(case: Case, attend: Attend, layout: Layout) -> Row:
     rounds = 1 if case.device == "cpu" else GRAPH_BYTES // (case.shape.size * case.copies)
     calls = case.copies * max(1, min(rounds, 32 // case.copies))
     seconds, output = graph_seconds(lambda index: attend(index % case.copies), calls, case.device)
-    error = case.error(output, contestant.layout, case.copies - 1)
-    verified = error <= TOLERANCES[case.shape.dtype]
-    return {"seconds": seconds, "error": min(error, 1e9), "verified": verified}
+    return {"seconds": seconds} | judged(case.error(output, layout, case.copies - 1), case.shape)
+
+
+def judged(error: float, shape: Shape) -> Row:
+    # JSON has no infinity.
+    return {"error": min(error, 1e9), "verified": error <= TOLERANCES[shape.dtype]}
 
 
 def _run_tasks(tasks: Sequence[Task], device: str) -> Iterator[Row]:
