@@ -179,9 +179,10 @@ void attention_time(attention_case *entry, const arguments *given, bool on_gpu) 
     uint64_t token_size = ww_kv_page_size(&options) / options.page_tokens;
     entry->bytes =
         token_size * tokens_read(at, (uint64_t)(chosen ? chosen : width) * options.page_tokens);
-    if (on_gpu && at[AXIS_PLACE] < WW_TIER_FILE) {
-        self.copies = 1 + ((ROTATION_BYTES - 1) / (token_size * tokens_read(at, UINT64_MAX)));
-        self.copies = self.copies < MOST_COPIES ? self.copies : MOST_COPIES;
+    uint64_t size = token_size * tokens_read(at, UINT64_MAX);
+    bool rotates = on_gpu && at[AXIS_PLACE] < WW_TIER_FILE;
+    while (rotates && self.copies * size < ROTATION_BYTES && self.copies < MOST_COPIES) {
+        self.copies++;
     }
     attention_rig_open(&self.rig, &options, self.copies * at[AXIS_BATCH] * width);
     fill_store(&self);

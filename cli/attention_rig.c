@@ -42,8 +42,9 @@ static void *keep(attention_rig *rig, void *memory, bool on_device) {
 }
 
 static bool has_room(attention_rig *rig) {
-    if (rig->buffer_count == RIG_MOST_BUFFERS) {
+    if (rig->buffer_count >= RIG_MOST_BUFFERS) {
         note(rig, "the case has too many buffers");
+        return false;
     }
     return attention_rig_is_good(rig);
 }

@@ -79,7 +79,9 @@ static const attention_arguments quick_sweep[] = {
 };
 
 static const char *text_of(const attention_arguments *lists, axis which) {
-    return *(const char *const *)((const char *)lists + attention_axes[which].field);
+    const char *text = NULL;
+    memcpy((void *)&text, (const char *)lists + attention_axes[which].field, sizeof text);
+    return text;
 }
 
 static bool is_empty(const attention_arguments *lists) {
@@ -173,7 +175,7 @@ static int add_lists(planning *self, const attention_arguments *lists,
     if (!self->on_gpu && self->given->attention.place &&
         list_holds(&self->lists[AXIS_PLACE], WW_TIER_GPU)) {
         return fail(self->given, EXIT_USAGE,
-                    "--place gpu needs a GPU; on the CPU there are host, peer, file and mixed");
+                    "--place needs host, peer, file or mixed on the CPU, not gpu");
     }
     return add_product(self);
 }

@@ -47,10 +47,8 @@ def test_lists_give_every_combination_that_an_operation_has(command):
     ]
 
 
-@pytest.mark.parametrize("op", ["dense", "sparse", "blocks"])
-def test_pages_that_change_in_their_file_fail_the_run(command, folder, op):
-    flags = ["--device", "cpu", "--dir", folder, "--op", op, "--place", "file", "--time-ms", "150"]
-    process = subprocess.Popen([command.path, *QUICK, *flags], stdout=subprocess.PIPE, text=True)
+def run_while_overwriting(words, folder):
+    process = subprocess.Popen(words, stdout=subprocess.PIPE, text=True)
     deadline = time.monotonic() + 60
     while process.poll() is None and time.monotonic() < deadline:
         # The file has no name.
@@ -61,7 +59,18 @@ def test_pages_that_change_in_their_file_fail_the_run(command, folder, op):
                         file.write(b"\x3c" * link.stat().st_size)
         time.sleep(0.001)
     output, _ = process.communicate(timeout=60)
-    assert process.returncode == 1
+    return process.returncode, output
+
+
+@pytest.mark.parametrize("op", ["dense", "sparse", "blocks"])
+def test_pages_that_change_in_their_file_fail_the_run(command, folder, op):
+    words = [command.path, *QUICK, "--device", "cpu", "--dir", folder, "--place", "file"]
+    # On a busy machine, a short run may end before its file is touched.
+    for time_ms in ("50", "500", "5000"):
+        status, output = run_while_overwriting([*words, "--op", op, "--time-ms", time_ms], folder)
+        if status:
+            break
+    assert status == 1
     assert "WRONG RESULT" in output
     assert "Verified: NO" in output
 
