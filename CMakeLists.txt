@@ -47,10 +47,11 @@ list(FILTER sources EXCLUDE REGEX "platform/(cuda|cufile|gpu|pmix)[^/]*$") # cho
 add_library(warpway_objects OBJECT ${sources})
 target_include_directories(warpway_objects PUBLIC include PRIVATE src)
 target_link_libraries(warpway_objects PUBLIC PkgConfig::URING PkgConfig::YAJL PkgConfig::ISAL
-                                             Threads::Threads ${CMAKE_DL_LIBS})
+                                             Threads::Threads ${CMAKE_DL_LIBS} m)
 # At -O2, GCC leaves loops of unknown length scalar.
 set_source_files_properties(src/codec/pack.c src/codec/unpack.c src/codec/recast.c
-                            src/codec/streams_avx2.c PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
+                            src/codec/streams_avx2.c src/kv/host_vectors.c src/kv/tokens_host.c
+                            PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 include(cmake/Cuda.cmake)
 include(cmake/Cft.cmake)
 include(cmake/Pmix.cmake)
@@ -70,6 +71,7 @@ if(SKBUILD)
 else()
   target_link_libraries(warpway_cli PRIVATE warpway PkgConfig::YAJL PkgConfig::ISAL Threads::Threads)
 endif()
+target_link_libraries(warpway_cli PRIVATE m)
 
 if(WARPWAY_PYTHON OR SKBUILD)
   add_subdirectory(python)

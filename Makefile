@@ -16,7 +16,7 @@ export ASAN_OPTIONS ?= intercept_tls_get_addr=0
 PYTEST = PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(CURDIR)/$(BUILD)/bytecode \
 	PYTHONPATH=$(CURDIR)/$(BUILD)/python $(VENV)/bin/pytest
 
-.PHONY: bench bench-heap bench-packed bench-proxy bench-site bench-storage
+.PHONY: bench bench-attention bench-heap bench-packed bench-proxy bench-site bench-storage
 .PHONY: sanitized-build threads-build test-heap test-packaging test-rdma test-vllm
 .PHONY: all deps demo test test-build test-sanitized test-threads lint check-cft wheel gpu-kit clean
 
@@ -127,6 +127,10 @@ bench-storage: bench-site
 bench-packed: bench-site
 	PYTHONPATH=$(BUILD)/bench-site tests/with-udev-record $(VENV)/bin/python bench/packed.py \
 		--programs $(BUILD) --output $(BUILD)/packed.json $(BENCH_FLAGS)
+
+bench-attention: bench-site
+	PYTHONPATH=$(BUILD)/bench-site $(VENV)/bin/python bench/attention.py \
+		--output $(BUILD)/attention.json $(BENCH_FLAGS)
 
 bench-heap: all $(VENV)/test-requirements.installed
 	$(VENV)/bin/python bench/heap.py --programs $(BUILD) --output $(BUILD)/heap.json $(BENCH_FLAGS)

@@ -30,6 +30,25 @@ typedef struct write_arguments {
     bool trusted_fabric;
 } write_arguments;
 
+/* The flags of bench attention: lists with commas, or NULL. */
+typedef struct attention_arguments {
+    const char *op;
+    const char *place;
+    const char *batch;
+    const char *tokens;
+    const char *lengths;
+    const char *heads;
+    const char *kv_heads;
+    const char *head_size;
+    const char *dtype;
+    const char *page_tokens;
+    const char *percent;
+    const char *top;
+    const char *blocks;
+    const char *block;
+    bool quick;
+} attention_arguments;
+
 /* The values of a flag that may be repeated. */
 typedef struct repeated {
     const char **values; /* NULL if there are none */
@@ -65,6 +84,7 @@ typedef struct arguments {
     uint64_t time_ms;
     uint64_t pes;
     write_arguments write;
+    attention_arguments attention;
     bool processes;
     bool group;
     bool no_verify;
@@ -90,6 +110,7 @@ extern const command inspect_command;
 extern const command verify_command;
 extern const command convert_command;
 extern const command doctor_command;
+extern const command bench_attention_command;
 extern const command bench_heap_command;
 extern const command bench_io_command;
 extern const command bench_load_command;

@@ -71,6 +71,27 @@ static const flag flags[] = {
     {'i', TEXT, "issuer", "LIST", "blocking, batch, stream", FIELD(issuers)},
     {'q', NUMBER, "depth", "N", "requests that each batch or stream keeps in flight", FIELD(depth),
      1000000, "a number from 1 to 1000000"},
+    {'!', TEXT, "op", "LIST", "dense, sparse, top-k, blocks", FIELD(attention.op)},
+    {'#', TEXT, "place", "LIST", "where the pages are: gpu, host, peer, file, mixed",
+     FIELD(attention.place)},
+    {'$', TEXT, "batch", "LIST", "numbers of sequences, or of rows for top-k",
+     FIELD(attention.batch)},
+    {'%', TEXT, "tokens", "LIST", "in a sequence, such as 8K,128K; or scores in a row",
+     FIELD(attention.tokens)},
+    {'&', TEXT, "lengths", "LIST", "equal, unequal", FIELD(attention.lengths)},
+    {'*', TEXT, "heads", "LIST", "numbers of query heads", FIELD(attention.heads)},
+    {'+', TEXT, "kv-heads", "LIST", "numbers of KV heads", FIELD(attention.kv_heads)},
+    {'-', TEXT, "head-size", "LIST", "64, 128, 256", FIELD(attention.head_size)},
+    {'/', TEXT, "dtype", "LIST", "of the pages: BF16, F16, FP8", FIELD(attention.dtype)},
+    {'<', TEXT, "page-tokens", "LIST", "tokens in a page: multiples of 16",
+     FIELD(attention.page_tokens)},
+    {'=', TEXT, "percent", "LIST", "of the pages that sparse attention reads",
+     FIELD(attention.percent)},
+    {'>', TEXT, "top", "LIST", "how many scores top-k chooses", FIELD(attention.top)},
+    {'@', TEXT, "blocks", "LIST", "how many blocks move in a call", FIELD(attention.blocks)},
+    {'^', TEXT, "block", "LIST", "sizes of a block, such as 4K,32K", FIELD(attention.block)},
+    {'~', SWITCH, "quick", NULL, "tiny shapes, to see that everything works",
+     FIELD(attention.quick)},
     {'m', NUMBER, "time-ms", "N", "how long each case runs", FIELD(time_ms), 3600000,
      "a number from 1 to 3600000"},
     {'c', TEXT, "cache", "STATE", "cached, cold or both (default); cold evicts the file's pages",
@@ -122,9 +143,9 @@ static const flag flags[] = {
 #define FLAG_COUNT (sizeof flags / sizeof *flags)
 
 static const command *const commands[] = {
-    &load_command,       &inspect_command,    &verify_command,
-    &convert_command,    &doctor_command,     &bench_io_command,
-    &bench_load_command, &bench_heap_command, &bench_write_bw_command};
+    &load_command,           &inspect_command,        &verify_command,     &convert_command,
+    &doctor_command,         &bench_io_command,       &bench_load_command, &bench_heap_command,
+    &bench_write_bw_command, &bench_attention_command};
 #define COMMAND_COUNT (sizeof commands / sizeof(command *))
 
 static const char model_help[] =
@@ -136,7 +157,7 @@ static void print_overview(FILE *stream) {
           stream);
     for (size_t i = 0; i < COMMAND_COUNT; i++) {
         const command *entry = commands[i];
-        fprintf(stream, "  %-14s %-11s %s\n", entry->name, entry->operands, entry->summary);
+        fprintf(stream, "  %-15s %-11s %s\n", entry->name, entry->operands, entry->summary);
     }
     fprintf(stream, "\n%sRun `warpway COMMAND --help` for its flags, or `warpway --version`.\n",
             model_help);
@@ -276,7 +297,7 @@ static int dispatch(arguments *given, int argc, char **argv, const char **room) 
     }
     return fail(given, EXIT_USAGE,
                 "\"%s\" is not a command; choose load, inspect, verify, convert, doctor, bench io, "
-                "bench load, bench heap or bench write-bw",
+                "bench load, bench heap, bench write-bw or bench attention",
                 name);
 }
 

@@ -44,6 +44,10 @@ add_library(job_support OBJECT c/job.c)
 target_include_directories(job_support PRIVATE ../src)
 target_link_libraries(job_support PRIVATE test_support)
 
+add_library(attention_support OBJECT c/attention_scene.c c/attention_reference.c)
+target_include_directories(attention_support PRIVATE ../src)
+target_link_libraries(attention_support PRIVATE test_support)
+
 # Each program runs on host memory, on the GPU (a skip without one), and on the doubles.
 file(GLOB programs CONFIGURE_DEPENDS c/test_*.c)
 foreach(program ${programs})
@@ -67,6 +71,10 @@ foreach(program ${programs})
     set_tests_properties(${name}-double PROPERTIES
                          ENVIRONMENT LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/doubles)
   endif()
+endforeach()
+
+foreach(name attention sparse tokens)
+  target_link_libraries(test_kv_${name} PRIVATE attention_support)
 endforeach()
 
 foreach(part baseline bound failure pairing report side)

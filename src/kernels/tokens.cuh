@@ -81,7 +81,8 @@ WW_DEVICE void quantise_tile(token_tile &tile, const ww_tokens_job &job, uint32_
                 fabsf(element) < INFINITY ? element / scale : NAN, __NV_SATFINITE, __NV_E4M3);
         }
         if (threadIdx.x % 32 == 0) {
-            tile.scales[vector % 2][vector / 2] = scale;
+            /* 0 for zeros: attention's weights carry it, and a 1 would drown the others. */
+            tile.scales[vector % 2][vector / 2] = largest > 0 ? scale : 0;
         }
     }
 }

@@ -366,6 +366,14 @@ ww_status ww_gpu_event_record(ww_gpu *gpu, ww_gpu_event *event, ww_gpu_queue que
     return result == CUDA_SUCCESS ? WW_OK : ww_gpu_give_up(gpu, (int)result);
 }
 
+ww_status ww_gpu_event_record_on(ww_gpu_event *event, void *stream) {
+    return ww_cuda_check(ww_cuda.cuEventRecord((CUevent)event, stream), "record an event");
+}
+
+ww_status ww_gpu_stream_await(void *stream, ww_gpu_event *event) {
+    return ww_cuda_check(ww_cuda.cuStreamWaitEvent(stream, (CUevent)event, 0), "order two streams");
+}
+
 /* The driver's own waits have no deadline, so this polls. */
 ww_status ww_gpu_mark_wait(ww_gpu *gpu, ww_gpu_event *mark, ww_status (*keep_waiting)(void *),
                            void *argument) {

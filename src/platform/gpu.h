@@ -112,6 +112,9 @@ bool ww_gpu_stream_is_per_thread(const void *stream);
 ww_status ww_gpu_event_create(ww_gpu_event **event);
 void ww_gpu_event_destroy(ww_gpu_event *event);
 ww_status ww_gpu_event_record(ww_gpu *gpu, ww_gpu_event *event, ww_gpu_queue queue);
+ww_status ww_gpu_event_record_on(ww_gpu_event *event, void *stream);
+/* Later work on the stream starts after what the event stands for now. */
+ww_status ww_gpu_stream_await(void *stream, ww_gpu_event *event);
 /* Looks once. `wait` starts zeroed and keeps the deadline from look to look. */
 ww_status ww_gpu_event_poll(bool *done, ww_wait *wait, ww_gpu *gpu, ww_gpu_event *event);
 ww_status ww_gpu_event_wait(ww_gpu *gpu, ww_gpu_event *event);

@@ -102,6 +102,12 @@ void ww_gpu_event_destroy(ww_gpu_event *event) {
 ww_status ww_gpu_event_record(ww_gpu *gpu, ww_gpu_event *event, ww_gpu_queue queue) {
     return absent();
 }
+ww_status ww_gpu_event_record_on(ww_gpu_event *event, void *stream) {
+    return absent();
+}
+ww_status ww_gpu_stream_await(void *stream, ww_gpu_event *event) {
+    return absent();
+}
 ww_status ww_gpu_event_poll(bool *done, ww_wait *wait, ww_gpu *gpu, ww_gpu_event *event) {
     return absent();
 }
