@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from attention_cases import SHAPES, Shape
-from attention_parts import LAYOUT, OURS, PARTS, Setup, part_rows, prepare_warpway
+from attention_parts import LAYOUT, ORDERS, OURS, PARTS, Setup, part_rows, prepare_warpway
 from attention_peers import BACK_ENDS, PEERS, add_race_options, peers_for, race_for
 from attention_targets import all_verified, print_results, targets
 from attention_timing import Contestant, Row, Task, fastest
@@ -65,9 +65,10 @@ def rows_of(part: str, earlier: list[Row], options: argparse.Namespace) -> Itera
     tasks: list[Task] = []
     shapes: list[Shape] = []
     if part == "gpu":
-        ours = Contestant(OURS, "", LAYOUT, prepare_warpway, {"page_tokens": setup.page_tokens})
+        prepare = partial(prepare_warpway, page_tokens=setup.page_tokens)
+        ours = [Contestant(OURS, o, LAYOUT, prepare, {"shuffled": o == "shuffled"}) for o in ORDERS]
         shapes = options.shape or (TOY_SHAPES if setup.device == "cpu" else SHAPES)
-        tasks = [(s, who) for s in shapes for who in (ours, *contenders(s, earlier, options))]
+        tasks = [(s, who) for s in shapes for who in (*ours, *contenders(s, earlier, options))]
     elif part == "sparse":
         shapes = [setup.sizes.sparse]
         peers = contenders(shapes[0], earlier, options)

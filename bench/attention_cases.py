@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import torch
 
 DTYPES = {"BF16": torch.bfloat16, "F16": torch.float16, "FP8": torch.bfloat16}
-# Calls take turns among copies of a cache that fill this much, five times an H100's L2.
-ROTATION_BYTES = 256 << 20
+# Calls take turns among copies of a cache that fill this much, twenty times an H100's L2.
+ROTATION_BYTES = 1 << 30
 MOST_COPIES = 64
 TOLERANCES = {"BF16": 1e-2, "F16": 2e-3, "FP8": 6e-2}
 

@@ -24,6 +24,7 @@ from attention_timing import (
 OURS = "warpway"
 CEILING = "ceiling"
 EACH = "a copy each"
+ORDERS = ("in order", "shuffled")
 SPARSE_SHARE = 0.02
 LAYOUT = Layout("NHD")
 
@@ -65,9 +66,14 @@ def row_of(shape: object, who: str, setting: str, seconds: float, size: int, goo
 
 
 def fill_store(
-    case: Case, tier: str, page_tokens: int, copies: int, summaries: bool = False
+    case: Case,
+    tier: str,
+    page_tokens: int,
+    copies: int,
+    summaries: bool = False,
+    shuffled: bool = True,
 ) -> tuple[warpway.KVStore, torch.Tensor]:
-    """A store of the case's tokens in shuffled pages, and a page table for each copy."""
+    """A store of the case's tokens, and a page table for each copy."""
     shape = case.shape
     dtype = torch.float8_e4m3fn if shape.dtype == "FP8" else case.queries.dtype
     count = copies * shape.batch * math.ceil(shape.tokens / page_tokens)
@@ -85,7 +91,8 @@ def fill_store(
         device=case.device,
     )
     case.held.enter_context(store)
-    pages = torch.tensor(store.alloc(count), dtype=torch.int32)[torch.randperm(count)]
+    pages = torch.tensor(store.alloc(count), dtype=torch.int32)
+    pages = pages[torch.randperm(count)] if shuffled else pages
     tables = pages.view(copies, shape.batch, -1).to(case.device)
     whole = torch.full_like(case.lengths, shape.tokens)
     for copy, table in enumerate(tables):
@@ -94,8 +101,10 @@ def fill_store(
     return store, tables
 
 
-def prepare_warpway(case: Case, layout: Layout, page_tokens: int, tier: str = "gpu") -> Attend:
-    store, tables = fill_store(case, tier, page_tokens, case.copies)
+def prepare_warpway(
+    case: Case, layout: Layout, page_tokens: int, tier: str = "gpu", shuffled: bool = True
+) -> Attend:
+    store, tables = fill_store(case, tier, page_tokens, case.copies, shuffled=shuffled)
     return lambda copy: store.attend(case.queries, tables[copy], case.lengths)
 
 

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterator
 
 from attention_cases import parse_shape
-from attention_parts import CEILING, EACH, OURS
+from attention_parts import CEILING, EACH, ORDERS, OURS
 from attention_peers import BACK_ENDS, FLASHINFER, PEERS, trouble_lines
 from attention_timing import Row, fastest, grouped
 from packed_targets import over, target_line, verdict
@@ -44,9 +44,9 @@ def show(figure: Figure, form: str, scale: float = 1) -> str:
     return f"{'-':>{len(format(0, form))}}" if figure is None else format(figure * scale, form)
 
 
-def gpu_figures(rows: list[Row]) -> Iterator[Row]:
+def gpu_figures(rows: list[Row], order: str) -> Iterator[Row]:
     for name, tried in by_shape(rows).items():
-        shape, ours, peer = parse_shape(name), best(tried, OURS), best(tried, *PEERS)
+        shape, ours, peer = parse_shape(name), best(tried, OURS, setting=order), best(tried, *PEERS)
         rate = over(shape.size, ours.get("seconds"))
         yield {
             "shape": shape,
@@ -61,26 +61,35 @@ def gpu_figures(rows: list[Row]) -> Iterator[Row]:
         }
 
 
-def gpu_targets(rows: list[Row]) -> Iterator[Row]:
-    judged = [row for row in gpu_figures(rows) if row["shape"].dtype != "FP8"]
+def order_targets(rows: list[Row], order: str) -> Iterator[Row]:
+    judged = [row for row in gpu_figures(rows, order) if row["shape"].dtype != "FP8"]
     ratios = [row["ratio"] for row in judged]
     mean = least(ratios) and statistics.geometric_mean(ratios)
-    yield verdict("over the fastest peer, geometric mean", mean, 1)
-    yield verdict("over the fastest peer, worst shape", least(ratios), 0.8)
+    yield verdict(f"{order}: over the fastest peer, geometric mean", mean, 1)
+    yield verdict(f"{order}: over the fastest peer, worst shape", least(ratios), 0.8)
     large = [row for row in judged if row["shape"].size >= LARGE_BYTES]
     for share in ("of copy", "of datasheet") if large else ():
-        yield verdict(f"worst large shape, share {share}", least([r[share] for r in large]), 0.85)
+        worst = least([row[share] for row in large])
+        yield verdict(f"{order}: worst large shape, share {share}", worst, 0.85)
+
+
+def gpu_targets(rows: list[Row]) -> Iterator[Row]:
+    for order in ORDERS:
+        yield from order_targets(rows, order)
 
 
 def gpu_lines(rows: list[Row]) -> Iterator[str]:
-    yield f"{'on the GPU, in us':<29}  warpway  GB/s  copy sheet  PyTorch FlashInf ratio"
-    for row in gpu_figures(rows):
-        times = [show(row[who], "9.1f", 1e6) for who in ("seconds", "pytorch", "flashinfer")]
-        yield (
-            f"{row['shape']!s:<29}{times[0]}{show(row['rate'], '6.0f', 1e-9)}"
-            f"{show(row['of copy'], '6.0%')}{show(row['of datasheet'], '6.0%')}"
-            f"{times[1]}{times[2]}{show(row['ratio'], '6.2f')}  {row['peer']}"
+    yield f"{'on the GPU, in us':<29} in order  GB/s ratio shuffled  GB/s ratio  PyTorch FlashInf"
+    for both in zip(*(gpu_figures(rows, order) for order in ORDERS), strict=True):
+        ours = "".join(
+            show(row["seconds"], "9.1f", 1e6)
+            + show(row["rate"], "6.0f", 1e-9)
+            + show(row["ratio"], "6.2f")
+            for row in both
         )
+        row = both[0]
+        peers = "".join(show(row[who], "9.1f", 1e6) for who in ("pytorch", "flashinfer"))
+        yield f"{row['shape']!s:<29}{ours}{peers}  {row['peer']}"
 
 
 def link_share(rows: list[Row], row: Row, way: str = "to GPU") -> Figure:

@@ -65,6 +65,8 @@ def wall_seconds(work: Callable[[], object], device: str, repeats: int = REPLAYS
 
 def _replay_seconds(graph: torch.cuda.CUDAGraph) -> float:
     events = [torch.cuda.Event(enable_timing=True) for _ in range(REPLAYS + 1)]  # type: ignore[no-untyped-call]
+    # Reads that ask to be evicted first would leave what set-up wrote in the L2 for good.
+    torch.zeros(256 << 20, dtype=torch.uint8, device="cuda").max()
     for event in events:
         graph.replay()
         event.record()

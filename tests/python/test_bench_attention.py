@@ -106,7 +106,7 @@ def test_the_targets_benchmark_runs_on_the_host(folder):
     subprocess.run([sys.executable, BENCH / "attention.py", *flags], check=True, timeout=300)
     result = json.loads((folder / "result.json").read_text())
     assert result["verified"] is True
-    assert [entry["figure"] is None for entry in result["targets"]] == [False] * 7
+    assert [entry["figure"] is None for entry in result["targets"]] == [False] * 9
 
 
 @pytest.fixture
@@ -138,7 +138,8 @@ def test_a_choice_must_be_the_largest_scores_once_each(bench):
 
 def test_only_right_results_count_towards_a_target(bench):
     def row(shape, who, seconds, verified=True):
-        return {"shape": shape, "who": who, "setting": "", "seconds": seconds, "verified": verified}
+        names = {"shape": shape, "who": who, "setting": "in order"}
+        return names | {"seconds": seconds, "verified": verified}
 
     def figures(*rows):
         results = {"parts": {"gpu": list(rows)}, "errors": {}}
@@ -149,5 +150,6 @@ def test_only_right_results_count_towards_a_target(bench):
     assert figures(*first, *peers, row("2x8k", "warpway", 2)) == [
         (pytest.approx(2), True),
         (0.5, False),
+        *[(None, None)] * 2,
     ]
-    assert figures(*first, *peers, row("2x8k", "warpway", 2, False)) == [(None, None)] * 2
+    assert figures(*first, *peers, row("2x8k", "warpway", 2, False)) == [(None, None)] * 4
