@@ -85,7 +85,7 @@ static int run(const arguments *given) {
 
 const command advise_command = {
     "advise",
-    "PROFILE.csv [AFTER.csv]",
+    "PROFILE...",
     1,
     2,
     "say what bounds each kernel of a profile, or what regressed",
@@ -94,7 +94,8 @@ const command advise_command = {
     "  " PROFILE_COMMAND "\n"
     "  ncu --import REPORT.ncu-rep --csv --page raw > profile.csv\n"
     "For each kernel it gives the bound, the evidence, what to try first and when that would\n"
-    "hurt, and names the metrics that it lacks. With two profiles it shows what changed.\n"
+    "hurt, and names the metrics that it lacks. With two profiles, from before and after a\n"
+    "change, it shows what regressed.\n"
     "It needs no GPU, and exits with 0 whatever it finds.",
     "jh",
     run};

@@ -44,7 +44,7 @@ static int by_likeness_and_order(const void *first, const void *second, void *wa
 }
 
 static pair pair_of(const kernel *before, const kernel *after) {
-    pair both = {before, after, UNCHANGED};
+    pair both = {before, after, after, UNCHANGED};
     if (!known(after->mean - before->mean)) {
         both.outcome = UNTIMED;
     } else if (fabs(after->mean - before->mean) >= NOISE_SECONDS) {
@@ -81,13 +81,9 @@ static pair *match(pair *pairs, side *before, side *after, likeness wanted) {
 
 static double stake(const pair *both) {
     if (!both->before || !both->after) {
-        return (both->after ? both->after : both->before)->total;
+        return both->latest->total;
     }
     return fabs(both->after->mean - both->before->mean) * both->after->launches;
-}
-
-static double place(const pair *both) {
-    return (double)(both->after ? both->after : both->before)->order;
 }
 
 static int by_outcome_and_stake(const void *first, const void *second) {
@@ -95,7 +91,7 @@ static int by_outcome_and_stake(const void *first, const void *second) {
     const pair *other = second;
     int order = (int)one->outcome - (int)other->outcome;
     order = order ? order : order_of(stake(other), stake(one));
-    return order ? order : order_of(place(one), place(other));
+    return order ? order : order_of((double)one->latest->order, (double)other->latest->order);
 }
 
 static side side_of(const kernel **room, const profile *whole) {
@@ -123,10 +119,10 @@ pair *compare_profiles(size_t *count, const profile *before, const profile *afte
         end = match(end, &old, &fresh, wanted);
     }
     for (size_t i = 0; i < old.count; i++) {
-        *end++ = (pair){old.left[i], NULL, ONLY_BEFORE};
+        *end++ = (pair){old.left[i], NULL, old.left[i], ONLY_BEFORE};
     }
     for (size_t i = 0; i < fresh.count; i++) {
-        *end++ = (pair){NULL, fresh.left[i], ONLY_AFTER};
+        *end++ = (pair){NULL, fresh.left[i], fresh.left[i], ONLY_AFTER};
     }
     free((void *)room);
     *count = (size_t)(end - pairs);

@@ -18,6 +18,7 @@ typedef enum outcome {
 typedef struct pair {
     const kernel *before; /* one of the two may be NULL */
     const kernel *after;
+    const kernel *latest; /* the other if `after` is NULL */
     outcome outcome;
 } pair;
 

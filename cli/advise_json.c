@@ -105,7 +105,7 @@ static void json_pair(const pair *both) {
                                            "only_before", "not_timed",  "unchanged"};
     bool paired = both->before && both->after;
     json_object(NULL);
-    json_text("name", (both->after ? both->after : both->before)->name);
+    json_text("name", both->latest->name);
     json_text("outcome", outcomes[both->outcome]);
     json_value("time_ratio", paired ? both->after->mean / both->before->mean : NAN);
     metric changed[METRIC_COUNT];

@@ -97,11 +97,11 @@ typedef enum metric {
 #define STALL_COUNT (CYCLES_LONG_SCOREBOARD - FIRST_STALL)
 
 typedef struct metric_facts {
-    const char *title; /* for people */
-    quantity kind;
+    const char *title;   /* for people */
     const char *name;    /* ncu's */
     const char *section; /* that collects it */
-    bool off_details;    /* the details page leaves it out unless it is asked for by name */
+    quantity kind;
+    bool off_details; /* the details page leaves it out unless it is asked for by name */
 } metric_facts;
 
 extern const metric_facts metrics[METRIC_COUNT];

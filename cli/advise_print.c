@@ -97,19 +97,25 @@ static void print_verdict(page *self, const kernel *subject, bool in_full) {
     print_unchecked(self, &found);
 }
 
-static void print_missing(const page *self) {
-    bool any = false;
-    for (metric which = 0; which < METRIC_COUNT; which++) {
-        if (self->missing[which]) {
-            printf("%s  %s\n      %s\n",
-                   any ? "" : "\nMissing metrics, with the ncu flags that collect them:\n",
-                   metrics[which].name, flags_to_collect(which).text);
-            any = true;
+static void print_missing(page *self) {
+    if (!memchr(self->missing, true, sizeof self->missing)) {
+        return;
+    }
+    puts("\nMissing metrics, under the ncu flags that collect them:");
+    for (metric first = 0; first < METRIC_COUNT; first++) {
+        if (!self->missing[first]) {
+            continue;
+        }
+        ncu_flags flags = flags_to_collect(first);
+        printf("  %s\n", flags.text);
+        for (metric which = first; which < METRIC_COUNT; which++) {
+            if (self->missing[which] && strcmp(flags_to_collect(which).text, flags.text) == 0) {
+                printf("      %s\n", metrics[which].name);
+                self->missing[which] = false;
+            }
         }
     }
-    if (any) {
-        puts("`" PROFILE_COMMAND "` collects them all.");
-    }
+    puts("`" PROFILE_COMMAND "` collects them all.");
 }
 
 static void print_name(const char *heading, const kernel *subject) {
@@ -233,7 +239,7 @@ void print_comparison(const pair *pairs, size_t count, const profile *before,
                figure_of(after->total, SECONDS).text);
     }
     for (const pair *both = pairs; both < pairs + count; both++) {
-        const kernel *subject = both->after ? both->after : both->before;
+        const kernel *subject = both->latest;
         print_name(headings[both->outcome], subject);
         if (both->before && both->after) {
             print_pair(&self, both, both->outcome == REGRESSED && both - pairs < MOST_IN_FULL);

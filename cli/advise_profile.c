@@ -47,7 +47,7 @@ typedef struct reader {
     size_t width; /* the least that a whole row has */
     metric_column *metric_columns;
     size_t metric_column_count;
-    bool before_units;
+    bool above_launches;
     void *index; /* a tree of the launches: a spreadsheet may have sorted their rows apart */
     launch *current;
     unsigned marks;        /* the decimal marks that numbers have proved so far */
@@ -112,7 +112,7 @@ static bool read_header(reader *self) {
     }
     memcpy(self->places, places, sizeof places);
     self->table++;
-    self->before_units = raw;
+    self->above_launches = raw;
     self->width = raw ? 0 : places[VALUE_COLUMN] + 1;
     self->metric_column_count = 0;
     for (size_t i = 0; raw && i < self->csv.count; i++) {
@@ -132,9 +132,10 @@ static void read_units(reader *self) {
         if (entry->place >= self->csv.count) {
             break;
         }
-        entry->unit = csv_cell(&self->csv, entry->place);
-        entry->meaning = metric_find(entry->name, entry->unit);
-        self->before_units &= !*entry->unit;
+        if (*self->csv.cells[entry->place]) {
+            entry->unit = self->csv.cells[entry->place];
+            entry->meaning = metric_find(entry->name, entry->unit);
+        }
     }
 }
 
@@ -247,7 +248,7 @@ static bool read_metrics(reader *self) {
         readings_from_remark(&self->current->readings, cell(self, REMARK_COLUMN));
         return read_value(self, cell(self, VALUE_COLUMN), &source);
     }
-    self->before_units = false;
+    self->above_launches = false;
     for (size_t i = 0; i < self->metric_column_count; i++) {
         const metric_column *source = &self->metric_columns[i];
         if (!read_value(self, csv_cell(&self->csv, source->place), source)) {
@@ -266,7 +267,7 @@ static bool cut_short(reader *self) {
 static bool read_row(reader *self) {
     const char *id = cell(self, ID_COLUMN);
     if (!*cell(self, NAME_COLUMN)) {
-        if (self->before_units) {
+        if (self->above_launches) {
             read_units(self);
         }
         return true;

@@ -22,7 +22,8 @@ enum {
 };
 
 /* One load in flight for each thread, so the rate follows the number of warps. */
-template <typename T> __device__ void shallow_copy(void *to, const void *from, unsigned bytes) {
+template <typename T>
+static __device__ void shallow_copy(void *to, const void *from, unsigned bytes) {
 #pragma unroll 1
     for (unsigned i = THREAD; i < bytes / sizeof(T); i += THREADS) {
         ((T *)to)[i] = ((const T *)from)[i];
@@ -30,7 +31,7 @@ template <typename T> __device__ void shallow_copy(void *to, const void *from, u
 }
 
 /* Keeps LIVE values live, in chains that do not wait for each other. */
-template <typename T, int LIVE> __device__ float mix(const float *from, int rounds) {
+template <typename T, int LIVE> static __device__ float mix(const float *from, int rounds) {
     T values[LIVE];
 #pragma unroll
     for (int i = 0; i < LIVE; i++) {
@@ -52,7 +53,7 @@ template <typename T, int LIVE> __device__ float mix(const float *from, int roun
 }
 
 /* The cure moves half the bytes. */
-__global__ void bandwidth(void *to, const void *from) {
+static __global__ void bandwidth(void *to, const void *from) {
     struct alignas(16) pack {
         EITHER(float, __nv_bfloat16) values[EITHER(4, 8)];
     } loaded = ((const pack *)from)[THREAD];
@@ -62,15 +63,15 @@ __global__ void bandwidth(void *to, const void *from) {
     ((pack *)to)[THREAD] = loaded;
 }
 
-__global__ void compute_fma(float *to, const float *from, int rounds) {
+static __global__ void compute_fma(float *to, const float *from, int rounds) {
     to[THREAD] = mix<float, 16>(from, rounds);
 }
 
-__global__ void compute_double(float *to, const float *from, int rounds) {
+static __global__ void compute_double(float *to, const float *from, int rounds) {
     to[THREAD] = mix<EITHER(double, float), 16>(from, rounds);
 }
 
-__global__ void compute_tensor(float *to, const unsigned *from, int rounds) {
+static __global__ void compute_tensor(float *to, const unsigned *from, int rounds) {
     unsigned word = from[threadIdx.x];
     float sums[8][4] = {};
     for (int round = 0; round < rounds; round++) {
@@ -91,27 +92,27 @@ __global__ void compute_tensor(float *to, const unsigned *from, int rounds) {
 }
 
 /* A branch that is never taken still sets the number of registers. */
-__global__ void occupancy_registers(float *to, const float *from, int rare_rounds) {
+static __global__ void occupancy_registers(float *to, const float *from, int rare_rounds) {
     if (rare_rounds) {
         to[THREAD] = mix<float, EITHER(160, 8)>(from, rare_rounds);
     }
     shallow_copy<float2>(to, from, BYTES / 2);
 }
 
-__global__ void occupancy_shared(float *to, const float *from) {
+static __global__ void occupancy_shared(float *to, const float *from) {
     shallow_copy<float2>(to, from, BYTES / 2);
 }
 
-__global__ void occupancy_block(float *to, const float *from) {
+static __global__ void occupancy_block(float *to, const float *from) {
     shallow_copy<float>(to, from, BYTES / 2);
 }
 
-__global__ void latency(float *to, const float *from) {
+static __global__ void latency(float *to, const float *from) {
     shallow_copy<EITHER(uint16_t, uint4)>(to, from, BYTES / 2);
 }
 
 /* One warp works while the others wait for it. The cure shares the work out. */
-__global__ void latency_barrier(float *to, const float *from, int rounds) {
+static __global__ void latency_barrier(float *to, const float *from, int rounds) {
     float value = from[threadIdx.x];
     for (int round = 0; round < rounds; round++) {
         if (EITHER(threadIdx.x < 32, true)) {
@@ -126,7 +127,7 @@ __global__ void latency_barrier(float *to, const float *from, int rounds) {
 }
 
 /* Each thread sums a row of its own, or in the cure a column. */
-__global__ void uncoalesced(float *to, const float *from) {
+static __global__ void uncoalesced(float *to, const float *from) {
     float sum = 0;
 #pragma unroll 8
     for (unsigned i = 0; i < 64; i++) {
@@ -135,7 +136,7 @@ __global__ void uncoalesced(float *to, const float *from) {
     to[THREAD] = sum;
 }
 
-__global__ void bank_conflicts(float *to, const float *from, int rounds) {
+static __global__ void bank_conflicts(float *to, const float *from, int rounds) {
     __shared__ volatile float tile[32][EITHER(32, 33)];
     for (unsigned i = threadIdx.x; i < 1024; i += blockDim.x) {
         tile[i / 32][i % 32] = from[i];
@@ -151,12 +152,12 @@ __global__ void bank_conflicts(float *to, const float *from, int rounds) {
     to[THREAD] = sum;
 }
 
-__global__ void __launch_bounds__(256, EITHER(8, 2))
+static __global__ void __launch_bounds__(256, EITHER(8, 2))
     spills(float *to, const float *from, int rounds) {
     to[THREAD] = mix<float, 48>(from, rounds);
 }
 
-template <int WAY> __device__ __noinline__ float branch(float value, int rounds) {
+template <int WAY> static __device__ __noinline__ float branch(float value, int rounds) {
 #pragma unroll 16
     for (int round = 0; round < rounds; round++) {
         value = (value * value) + (0.01f * WAY);
@@ -165,7 +166,7 @@ template <int WAY> __device__ __noinline__ float branch(float value, int rounds)
 }
 
 /* The way is chosen by lane, or in the cure by warp. */
-__global__ void divergence(float *to, const float *from, int rounds) {
+static __global__ void divergence(float *to, const float *from, int rounds) {
     float value = from[threadIdx.x];
     unsigned way = (EITHER(threadIdx.x, (threadIdx.x / 32) + blockIdx.x)) % 4;
     to[THREAD] = way == 0   ? branch<1>(value, rounds)
@@ -174,17 +175,17 @@ __global__ void divergence(float *to, const float *from, int rounds) {
                             : branch<4>(value, rounds);
 }
 
-__global__ void small_grid(float *to, const float *from) {
+static __global__ void small_grid(float *to, const float *from) {
     shallow_copy<uint4>(to, from, BYTES / 4);
 }
 
 /* One block more than the GPU holds at once, or in the cure the same work in one wave. */
-__global__ void grid_tail(float *to, const float *from, int rounds) {
+static __global__ void grid_tail(float *to, const float *from, int rounds) {
     to[THREAD] = mix<float, 16>(from, rounds);
 }
 
 /* Few warps on purpose, each with many loads in flight. */
-__global__ void __launch_bounds__(256, 1) healthy_deep(uint4 *to, const uint4 *from) {
+static __global__ void __launch_bounds__(256, 1) healthy_deep(uint4 *to, const uint4 *from) {
     for (unsigned tile = blockIdx.x; tile < BYTES / 16 / 4096; tile += gridDim.x) {
         uint4 loaded[16];
 #pragma unroll
@@ -199,19 +200,19 @@ __global__ void __launch_bounds__(256, 1) healthy_deep(uint4 *to, const uint4 *f
 }
 
 /* A few blocks are enough to fill PCIe, either way. */
-__global__ void healthy_host_read(float *to, const float *host) {
+static __global__ void healthy_host_read(float *to, const float *host) {
     shallow_copy<uint4>(to, host, HOST_BYTES);
 }
 
-__global__ void healthy_host_write(float *host, const float *from) {
+static __global__ void healthy_host_write(float *host, const float *from) {
     shallow_copy<uint4>(host, from, HOST_BYTES);
 }
 
-__global__ void healthy_tiny(float *to) {
+static __global__ void healthy_tiny(float *to) {
     to[THREAD] = 1;
 }
 
-template <typename T, int PARTS> __global__ void healthy_repeated(T *to, const T *from) {
+template <typename T, int PARTS> static __global__ void healthy_repeated(T *to, const T *from) {
     shallow_copy<T>(to, from, BYTES / PARTS);
 }
 

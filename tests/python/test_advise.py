@@ -165,7 +165,7 @@ def test_guesses_nothing_from_times_alone(advise, command, paths):
     kernels = advise(real("live-metrics.csv"))
     assert {kernel["bound"] for kernel in kernels} == {"unknown"}
     text = command("advise", *paths(real("live-metrics.csv"))).stdout.decode()
-    assert re.search(r"sm__throughput\.avg\S+\s+--section SpeedOfLight", text)
+    assert re.search(r"--section SpeedOfLight\s+sm__throughput\.avg", text)
 
 
 def test_missing_metrics_are_in_the_sections_named(advise):
