@@ -110,6 +110,7 @@ extern const command inspect_command;
 extern const command verify_command;
 extern const command convert_command;
 extern const command doctor_command;
+extern const command advise_command;
 extern const command bench_attention_command;
 extern const command bench_heap_command;
 extern const command bench_io_command;

@@ -143,9 +143,9 @@ static const flag flags[] = {
 #define FLAG_COUNT (sizeof flags / sizeof *flags)
 
 static const command *const commands[] = {
-    &load_command,           &inspect_command,        &verify_command,     &convert_command,
-    &doctor_command,         &bench_io_command,       &bench_load_command, &bench_heap_command,
-    &bench_write_bw_command, &bench_attention_command};
+    &load_command,       &inspect_command,        &verify_command,         &convert_command,
+    &doctor_command,     &advise_command,         &bench_io_command,       &bench_load_command,
+    &bench_heap_command, &bench_write_bw_command, &bench_attention_command};
 #define COMMAND_COUNT (sizeof commands / sizeof(command *))
 
 static const char model_help[] =
@@ -261,7 +261,10 @@ static int run_command(const command *chosen, arguments *given, int argc, char *
     given->model_count = (size_t)(argc - optind);
     if (given->model_count < chosen->least_operands) {
         return fail(given, EXIT_USAGE, "name %s; see `warpway %s --help`",
-                    chosen->least_operands == 1 ? "a model" : chosen->operands, chosen->name);
+                    chosen == &advise_command     ? "a profile"
+                    : chosen->least_operands == 1 ? "a model"
+                                                  : chosen->operands,
+                    chosen->name);
     }
     if (given->model_count > chosen->most_operands) {
         return fail(given, EXIT_USAGE, "\"%s\" is one operand too many; see `warpway %s --help`",
@@ -295,10 +298,11 @@ static int dispatch(arguments *given, int argc, char **argv, const char **room) 
             return run_command(commands[i], given, argc - words, argv + words, room);
         }
     }
-    return fail(given, EXIT_USAGE,
-                "\"%s\" is not a command; choose load, inspect, verify, convert, doctor, bench io, "
-                "bench load, bench heap, bench write-bw or bench attention",
-                name);
+    return fail(
+        given, EXIT_USAGE,
+        "\"%s\" is not a command; choose load, inspect, verify, convert, doctor, advise, bench io, "
+        "bench load, bench heap, bench write-bw or bench attention",
+        name);
 }
 
 /* A model keeps each of its shards open. A write past `ulimit -f` should fail, and not kill. */
