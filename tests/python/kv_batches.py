@@ -2,10 +2,20 @@
 
 import math
 
+import pytest
 import torch
 import warpway
 
 PAGE_TOKENS = 16
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On a busy machine, PyTorch's threads spend far longer waiting for each other than working."""
+    count = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(count)
 
 
 def tiers_of(device):

@@ -12,6 +12,7 @@ import pytest
 import torch
 import warpway
 from kv_batches import Batch, assert_near, open_store, reference, tiers_of
+from kv_batches import one_thread as one_thread
 from warpway.errors import InvalidArgumentError, WarpwayError
 
 PAGE_SIZE = 2 * 16 * 2 * 64 * 2

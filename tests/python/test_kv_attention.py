@@ -8,6 +8,7 @@ import pytest
 import torch
 import warpway
 from kv_batches import Batch, assert_near, open_store, reference
+from kv_batches import one_thread as one_thread
 from test_heap import on_threads
 from warpway.errors import InvalidArgumentError
 
@@ -141,7 +142,7 @@ def test_merging_leaves_out_empty_parts(store):
 @pytest.mark.parametrize("node_size", [None, 1])
 def test_results_of_several_pes_merge(device, node_size):
     """Each PE keeps half of its share of the tokens on the next, mapped or over the network."""
-    count, queries = 2, torch.randn(2, 6, 64).to(BF16)
+    count, queries = 2, torch.randn(2, 6, 64, generator=torch.manual_seed(2)).to(BF16)
     # Among threads on one GPU, no PE may allocate or load anything while a kernel waits.
     together, alone = threading.Barrier(count, timeout=20), threading.Lock()
 

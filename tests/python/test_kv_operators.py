@@ -5,6 +5,7 @@ import torch
 import warpway
 import warpway.torch
 from kv_batches import Batch, assert_near, open_store
+from kv_batches import one_thread as one_thread
 from warpway.errors import InvalidArgumentError
 
 ops = torch.ops.warpway

@@ -1,5 +1,6 @@
 """`warpway.transformers.CappedCache` against transformers' own cache."""
 
+import copy
 import os
 import runpy
 import sys
@@ -9,6 +10,7 @@ import pytest
 import torch
 import warpway
 from checkpoints import SMOL
+from kv_batches import one_thread as one_thread
 from kv_batches import tiers_of
 from warpway.errors import InvalidArgumentError, UnavailableError
 
@@ -30,7 +32,7 @@ ROUNDING = 0.04
 def tiny(device="cpu", name="Llama", dtype=torch.float16, **changes):
     torch.manual_seed(0)
     # With weights this large, the logits depend on every token.
-    settings = SHAPE | {"initializer_range": 0.15, "eos_token_id": None} | changes
+    settings = SHAPE | {"initializer_range": 0.15, "eos_token_id": 0} | changes
     config = getattr(transformers, f"{name}Config")(**settings)
     model = getattr(transformers, f"{name}ForCausalLM")(config).to(device, dtype).eval()
     model.set_attn_implementation("warpway")
@@ -68,6 +70,11 @@ def generate(model, cache, tokens, **options):
     return result.sequences, (torch.stack(result.logits, 1) - expected).abs().max().item()
 
 
+def tiers_from_the_oldest(cache):
+    pages = torch.stack(cache._pages.tables).permute(2, 0, 1).flatten().tolist()
+    return [cache.store.locate(page).tier for page in pages]
+
+
 @pytest.mark.parametrize(
     ("padding", "options"), [((0,), {}), ((0, 37), {}), ((0, 37), {"prefill_chunk_size": 29})]
 )
@@ -80,10 +87,22 @@ def test_two_turns_far_over_the_cap(device, folder, padding, options):
         tokens, error = generate(model, cache, torch.cat([tokens, reply], 1))
         assert error < ROUNDING
         assert cache.get_seq_length() == 138
-        oldest_first = torch.stack(cache._pages.tables).permute(2, 0, 1).flatten().tolist()
         near = [tier for tier in reversed(tiers_of(device)[:-1]) for _ in range(5)]
         expected = ["file"] * (9 * 2 * len(padding) - len(near)) + near
-        assert [cache.store.locate(page).tier for page in oldest_first] == expected
+        assert tiers_from_the_oldest(cache) == expected
+
+
+def test_pages_age_through_a_peer(device, folder):
+    model = tiny(device)
+    with warpway.Heap("1M", device) as heap:
+        peer = {"heap": heap, "peer": 0, "peer_memory": heap.zeros(3 * PAGE_SIZE, torch.uint8)}
+        with capped(model, folder, pages=6, **peer) as cache:
+            tokens = prompts(device, (0, 3), 10)
+            for _ in range(4):
+                tokens, error = generate(model, cache, tokens)
+                assert error < ROUNDING
+            near = [tier for tier in reversed(tiers_of(device)[:-1]) for _ in range(6)]
+            assert tiers_from_the_oldest(cache) == ["file"] * (21 - len(near)) + ["peer"] * 3 + near
 
 
 def test_sliding_windows_go_by_the_mask(device, folder):
@@ -158,6 +177,8 @@ def test_uses_that_are_refused(folder):
         cache.reset()
         with pytest.raises(UnavailableError, match="dropout"):
             model.train()(tokens, past_key_values=cache)
+        with pytest.raises(InvalidArgumentError, match="cannot be copied"):
+            copy.deepcopy(cache)
         cache.reset()
         for other in ("sdpa", "eager"):
             model.eval().set_attn_implementation(other)
