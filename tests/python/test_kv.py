@@ -62,7 +62,13 @@ def test_tokens_survive_every_move(device, folder):
             move(pages, tier)
             assert held(store) == {lands: len(pages)}
             assert_intact(store, batch)
-        assert store.usage()["file"].bytes_out == len(pages) * PAGE_SIZE
+        before = store.usage()["file"]
+        store.offload(pages, "file")
+        store.prefetch(pages[:3])
+        store.wait()
+        after = store.usage()["file"]
+        assert after.bytes_in - before.bytes_in == len(pages) * PAGE_SIZE
+        assert after.bytes_out - before.bytes_out == 3 * PAGE_SIZE
 
 
 @pytest.mark.parametrize(
