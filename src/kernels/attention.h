@@ -114,12 +114,13 @@ typedef struct ww_top_k_job {
 
 #define WW_TOKENS_THREADS 128
 
-/* A block takes one head of one of the `touched` pages that a sequence's tokens may lie in. */
+/* An item is one head of one of the `touched` pages that a sequence's tokens may lie in. */
 typedef struct ww_tokens_job {
     ww_kv_pages pages;
     ww_sequences sequences;
     ww_tokens tokens;
     ww_pe pe;
+    uint64_t items;
     uint32_t touched;
     bool append;
 } ww_tokens_job;

@@ -163,13 +163,10 @@ WW_DEVICE void move_tile(token_tile &tile, const ww_tokens_job &job, const token
     }
 }
 
-extern "C" __global__ void __launch_bounds__(WW_TOKENS_THREADS)
-    ww_kv_tokens(const __grid_constant__ ww_tokens_job job) {
-    __shared__ token_tile tile;
-    admit_next_kernel();
+WW_DEVICE void move_item(token_tile &tile, const ww_tokens_job &job, uint64_t item) {
     const ww_kv_pages &pages = job.pages;
     const auto page_tokens = (int64_t)pages.page_tokens;
-    token_run run = {blockIdx.x / pages.heads / job.touched, blockIdx.x % pages.heads};
+    token_run run = {(uint32_t)(item / pages.heads / job.touched), (uint32_t)(item % pages.heads)};
     int32_t length = job.sequences.lengths[run.sequence];
     if (!ww_kv_length_is_valid(&pages, &job.sequences, length)) {
         ww_kv_report(pages, WW_KV_BAD_LENGTH, run.sequence, length);
@@ -178,7 +175,7 @@ extern "C" __global__ void __launch_bounds__(WW_TOKENS_THREADS)
     /* Columns count back from the last, and padding lies before column 0. */
     int64_t first = (int64_t)length - job.tokens.count;
     int64_t column =
-        ((length + page_tokens - 1) / page_tokens) - 1 - (blockIdx.x / pages.heads % job.touched);
+        ((length + page_tokens - 1) / page_tokens) - 1 - (int64_t)(item / pages.heads % job.touched);
     int64_t begin = max(first, column * page_tokens);
     int64_t end = min((int64_t)length, (column + 1) * page_tokens);
     if (column >= 0 && begin < end) {
@@ -193,5 +190,18 @@ extern "C" __global__ void __launch_bounds__(WW_TOKENS_THREADS)
         run.token = (uint32_t)(at - (column * page_tokens));
         run.count = (uint32_t)min(end - at, (int64_t)WW_TILE_TOKENS);
         move_tile(tile, job, run);
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(WW_TOKENS_THREADS)
+    ww_kv_tokens(const __grid_constant__ ww_tokens_job job) {
+    __shared__ token_tile tile;
+    /* Attention would take the multiprocessors that a peer needs to answer. */
+    if (!job.pages.peer) {
+        admit_next_kernel();
+    }
+#pragma unroll 1
+    for (uint64_t item = blockIdx.x; item < job.items; item += gridDim.x) {
+        move_item(tile, job, item);
     }
 }

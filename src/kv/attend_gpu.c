@@ -79,8 +79,9 @@ ww_status ww_merge_on_gpu(ww_context *context, void *output, ww_dtype dtype, flo
 static ww_status launch_fetch(ww_kv *kv, const ww_wave *wave, void *stream) {
     ww_gpu *gpu = ww_kv_context(kv)->gpu;
     ww_fetch_job job = {*wave, ww_kv_pe(kv)};
-    ww_kv_launch shape = {.blocks = ww_gpu_about(gpu)->multiprocessors,
-                          .threads = WW_FETCH_THREADS};
+    ww_kv_launch shape = {
+        .blocks = ww_min(ww_gpu_about(gpu)->multiprocessors, ww_kv_most_waiting_blocks(kv)),
+        .threads = WW_FETCH_THREADS};
     return ww_gpu_kv_launch(gpu, WW_KV_FETCH, shape, stream, &job);
 }
 

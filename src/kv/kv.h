@@ -14,6 +14,9 @@ const ww_kv_pages *ww_kv_pages_of(const ww_kv *kv);
 ww_pe ww_kv_pe(const ww_kv *kv);
 bool ww_kv_has_far_tier(const ww_kv *kv);
 
+/* How many blocks of a kernel may wait for far pages at once. */
+uint64_t ww_kv_most_waiting_blocks(const ww_kv *kv);
+
 /* Whether any page is far, or may be when the moves asked for so far have run. */
 bool ww_kv_has_far_pages(ww_kv *kv);
 

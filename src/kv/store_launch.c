@@ -10,6 +10,12 @@
 #define FAR_BLOCKS 32
 #define BLOCKS_PER_MULTIPROCESSOR 3
 
+/* An unmapped peer that shares the GPU answers by a kernel, which needs a multiprocessor. */
+uint64_t ww_kv_most_waiting_blocks(const ww_kv *kv) {
+    return kv->tiers[WW_TIER_PEER].far ? ww_divide_up(ww_gpu_about(kv->gpu)->multiprocessors, 2)
+                                       : INT32_MAX;
+}
+
 static ww_status launch(const ww_kv *kv, const ww_kv_step *step, ww_kv_kernel kernel,
                         uint64_t blocks, unsigned shared_size, ww_kv_copy_job *job) {
     ww_kv_launch shape = {
@@ -37,8 +43,8 @@ static ww_status launch_far(const ww_kv *kv, const ww_kv_step *step, ww_kv_copy_
     bool bounces =
         job->kind == WW_KV_MOVE_PAGES && kv->tiers[WW_TIER_PEER].far && kv->tiers[WW_TIER_FILE].far;
     uint64_t pieces = job->count * ww_max(job->part_count, 1);
-    return launch(kv, step, WW_KV_COPY_FAR, ww_min(pieces, FAR_BLOCKS),
-                  bounces ? WW_KV_BOUNCE_SIZE : 0, job);
+    uint64_t blocks = ww_min(ww_min(pieces, FAR_BLOCKS), ww_kv_most_waiting_blocks(kv));
+    return launch(kv, step, WW_KV_COPY_FAR, blocks, bounces ? WW_KV_BOUNCE_SIZE : 0, job);
 }
 
 ww_status ww_kv_copy_on_gpu(ww_kv *kv, const ww_kv_step *step, ww_kv_copy_job job) {

@@ -11,7 +11,8 @@ ww_status ww_tokens_on_gpu(ww_kv *kv, ww_operation operation, const ww_sequences
                          .pe = ww_kv_pe(kv),
                          .append = operation == WW_PUT};
     job.touched = (uint32_t)ww_divide_up(tokens->count - 1, job.pages.page_tokens) + 1;
-    ww_kv_launch shape = {.blocks = (uint64_t)sequences->count * job.touched * job.pages.heads,
+    job.items = (uint64_t)sequences->count * job.touched * job.pages.heads;
+    ww_kv_launch shape = {.blocks = ww_min(job.items, ww_kv_most_waiting_blocks(kv)),
                           .threads = WW_TOKENS_THREADS};
     return ww_gpu_kv_launch(ww_kv_context(kv)->gpu, WW_KV_TOKENS, shape, stream, &job);
 }
