@@ -9,6 +9,8 @@
 #include <string.h>
 
 #define LEAST_SHARE_TOKENS 512
+/* A sum in F32 drifts by 1% over a million tokens. */
+#define MOST_SHARE_TOKENS 8192
 #define MOST_PARTS_SIZE (16 * WW_MIB)
 
 typedef struct attend_call {
@@ -181,7 +183,7 @@ static void run_step(void *argument, size_t index) {
     free(self.rows);
 }
 
-/* Enough for each worker to have a few steps. */
+/* Enough for each worker to have a few steps, and for sums to stay short. */
 static uint32_t count_shares(const attend_call *call) {
     const ww_attention *attention = call->attention;
     const ww_kv_pages *pages = call->host.pages;
@@ -190,6 +192,7 @@ static uint32_t count_shares(const attend_call *call) {
     uint64_t workers = ww_kv_context(call->host.kv)->crew.workers.limit;
     uint64_t shares = 4 * workers / attention->sequences.count / pages->heads;
     shares = ww_min(shares, columns * pages->page_tokens / LEAST_SHARE_TOKENS);
+    shares = ww_max(shares, ww_divide_up(columns * pages->page_tokens, MOST_SHARE_TOKENS));
     shares = ww_min(shares, MOST_PARTS_SIZE / (call->rows * pages->head_size * sizeof(float)));
     return (uint32_t)ww_max(shares, 1);
 }

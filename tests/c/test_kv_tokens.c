@@ -125,6 +125,75 @@ static void what_a_truncated_file_lost_reads_as_zeros(void **state) {
     scene_close(self);
 }
 
+enum {
+    BATCH = 64,
+    WIDTH = 256,
+    PAGE_TOKENS = 1024
+};
+
+/* Every column names page 0, whose keys are zeros and whose values are all the same. */
+typedef struct uniform {
+    uint16_t zeros[BATCH][64];
+    uint16_t value[64];
+    float output[BATCH][64];
+    ww_page table[BATCH][WIDTH];
+    int32_t lengths[BATCH];
+} uniform;
+
+static ww_kv *create_uniform(const rig *test, ww_kv_options options) {
+    options.size = sizeof options;
+    options.heads = 1;
+    options.head_size = 64;
+    options.page_tokens = PAGE_TOKENS;
+    options.dtype = WW_DTYPE_F16;
+    options.host_budget = ww_kv_page_size(&options);
+    ww_kv *kv = NULL;
+    assert_ok(ww_kv_create(&kv, test->context, &options));
+    assert_ok(ww_kv_alloc(&(ww_page){0}, kv, 1, WW_TIER_HOST, NULL));
+    return kv;
+}
+
+/* The first sequence has `length` tokens, and the rest one. */
+static void check_uniform(const rig *test, ww_kv *kv, int32_t length, ww_status waited) {
+    buffer memory = buffer_new(test, true, sizeof(uniform));
+    uniform *copy = memset(memory.copy, 0, sizeof *copy);
+    uniform *given = (uniform *)memory.start;
+    for (size_t i = 0; i < BATCH; i++) {
+        copy->lengths[i] = i ? 1 : length;
+    }
+    for (size_t i = 0; i < COUNT(copy->value); i++) {
+        copy->value[i] = narrow(0.33F, WW_DTYPE_F16);
+    }
+    buffer_write(&memory);
+    ww_tokens tokens = {
+        PAGE_TOKENS, WW_DTYPE_F16, {.memory = given->zeros}, {.memory = given->value}};
+    ww_attention call = {.size = sizeof call,
+                         .sequences = {1, WIDTH, given->table[0], given->lengths},
+                         .queries = {given->zeros, 1, WW_DTYPE_F16},
+                         .output = given->output,
+                         .f32_output = true};
+    assert_ok(ww_kv_append(kv, &call.sequences, &tokens, NULL));
+    call.sequences.count = BATCH;
+    assert_ok(ww_kv_workspace_size(&call.workspace_size, kv, BATCH, 1));
+    assert_ok(ww_memory_alloc(&call.workspace, test->context, call.workspace_size));
+    assert_ok(ww_kv_attend(kv, &call, NULL));
+    assert_status(ww_kv_wait(kv, NULL), waited, "");
+    buffer_read(&memory);
+    double wanted = widen(copy->value[0], WW_DTYPE_F16);
+    if (!is_near(copy->output[0][0], wanted, wanted * roundoff(WW_DTYPE_F16))) {
+        fail_msg("the mean of %d values of %g is %g", length, wanted, copy->output[0][0]);
+    }
+    ww_memory_free(test->context, call.workspace);
+    buffer_free(&memory);
+}
+
+/* Beside so many sequences, no worker is idle enough to split the long one. */
+static void late_tokens_are_not_lost_to_rounding(void **state) {
+    ww_kv *kv = create_uniform(*state, (ww_kv_options){0});
+    check_uniform(*state, kv, WIDTH * PAGE_TOKENS, WW_OK);
+    ww_kv_destroy(kv);
+}
+
 /* Changes one field of sound tokens. */
 #define assert_refused(field, value, words)                                                        \
     (tokens = given.tokens, tokens.field = (value),                                                \
@@ -174,6 +243,7 @@ int main(int argc, char **argv) {
         SCENE_TEST(bad_sequences_are_skipped),
         SCENE_TEST(bad_tokens_are_refused),
         SCENE_TEST(what_a_truncated_file_lost_reads_as_zeros),
+        SCENE_TEST(late_tokens_are_not_lost_to_rounding),
         SCENE_TEST(tokens_come_back_from_every_tier),
         SCENE_TEST(tokens_come_back_from_an_unmapped_peer),
     };
