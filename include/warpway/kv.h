@@ -84,7 +84,8 @@ WW_API ww_status ww_kv_move(ww_kv *kv, const ww_page *pages, size_t count, ww_ti
 WW_API ww_status ww_kv_locate(ww_tier *tier, ww_address *address, ww_kv *kv, ww_page page);
 
 /* Waits for the work that `stream` holds now, and reports once what kernels have met: a bad page
- * id or length, or a failed read or write. The store stays usable, unless its heap has failed. */
+ * id or length, or a failed read or write, on any stream. The store stays usable. If its heap has
+ * failed, every wait says so, and only pages that need no proxy can be used. */
 WW_API ww_status ww_kv_wait(ww_kv *kv, void *stream);
 
 typedef struct ww_tier_usage {

@@ -71,14 +71,10 @@ ww_status ww_kv_explain(ww_kv *kv, uint64_t fault) {
 }
 
 ww_status ww_kv_take_fault(ww_kv *kv) {
-    WW_TRY(ww_context_check(kv->context));
     uint64_t *word = (uint64_t *)kv->fault.host;
-    if (__atomic_load_n(word, __ATOMIC_ACQUIRE)) {
-        WW_TRY(ww_kv_explain(kv, __atomic_exchange_n(word, 0, __ATOMIC_ACQ_REL)));
-    }
-    /* A file's error whose word was overwritten is still to be told. But a caller's heap keeps the
-     * errors of the caller's own operations. */
-    return kv->owns_heap ? ww_heap_check(kv->heap) : kv->heap ? ww_heap_failure(kv->heap) : WW_OK;
+    return __atomic_load_n(word, __ATOMIC_ACQUIRE)
+               ? ww_kv_explain(kv, __atomic_exchange_n(word, 0, __ATOMIC_ACQ_REL))
+               : WW_OK;
 }
 
 /* Twice the timeout, so that a wait inside a kernel can end first and name the cause. */
@@ -119,5 +115,8 @@ ww_status ww_kv_wait(ww_kv *kv, void *stream) {
     ww_status status = kv->gpu ? await_stream(kv, stream) : WW_OK;
     ww_context_leave(kv->context);
     WW_TRY(status);
-    return ww_kv_take_fault(kv);
+    WW_TRY(ww_kv_take_fault(kv));
+    /* A file's error whose word was overwritten is still to be told. But a caller's heap keeps the
+     * errors of the caller's own operations. */
+    return kv->owns_heap ? ww_heap_check(kv->heap) : kv->heap ? ww_heap_failure(kv->heap) : WW_OK;
 }

@@ -1,4 +1,6 @@
 /* Appending tokens to pages, and reading them back. */
+#include "heap/heap.h"
+
 #include "attention_reference.h"
 
 /* Returns whether the vector is what reading the token should give, and then overwrites it. */
@@ -194,6 +196,20 @@ static void late_tokens_are_not_lost_to_rounding(void **state) {
     ww_kv_destroy(kv);
 }
 
+static void near_pages_outlive_a_failed_heap(void **state) {
+    rig *test = *state;
+    ww_kv_options options = {.file_budget = MIB};
+    assert_ok(ww_heap_create_private(&options.heap, test->context));
+    assert_ok(ww_file_open(&options.file.endpoint, test->context, KV_FILE, WW_ACCESS_CREATE));
+    ww_kv *kv = create_uniform(test, options);
+    assert_ok(ww_kv_alloc(&(ww_page){0}, kv, 1, WW_TIER_FILE, NULL));
+    ww_health_fail(&options.heap->pinned->health, wwi_fault_word(WWI_PROXY_STALLED, WWI_GET, 0, 0));
+    assert_status(ww_kv_move(kv, &(ww_page){0}, 1, WW_TIER_FILE, NULL), WW_ERR_TIMEOUT, "proxy");
+    check_uniform(test, kv, PAGE_TOKENS, WW_ERR_TIMEOUT);
+    ww_kv_destroy(kv);
+    ww_heap_destroy(options.heap);
+}
+
 /* Changes one field of sound tokens. */
 #define assert_refused(field, value, words)                                                        \
     (tokens = given.tokens, tokens.field = (value),                                                \
@@ -244,6 +260,7 @@ int main(int argc, char **argv) {
         SCENE_TEST(bad_tokens_are_refused),
         SCENE_TEST(what_a_truncated_file_lost_reads_as_zeros),
         SCENE_TEST(late_tokens_are_not_lost_to_rounding),
+        SCENE_TEST(near_pages_outlive_a_failed_heap),
         SCENE_TEST(tokens_come_back_from_every_tier),
         SCENE_TEST(tokens_come_back_from_an_unmapped_peer),
     };
