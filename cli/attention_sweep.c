@@ -162,6 +162,23 @@ static int add_product(planning *self) {
     return status;
 }
 
+/* `--block 8K` alone would time dense attention. */
+static int check_used(const planning *self) {
+    const list *chosen = &self->lists[AXIS_OP];
+    unsigned bits = 0;
+    for (size_t i = 0; i < chosen->count; i++) {
+        bits |= 1U << chosen->values[i];
+    }
+    for (axis which = 0; which < AXES; which++) {
+        const attention_axis *entry = &attention_axes[which];
+        if (text_of(&self->given->attention, which) && !(entry->ops & bits)) {
+            return fail(self->given, EXIT_USAGE, "--%s needs an --op that uses it, such as %s",
+                        entry->flag, ops[__builtin_ctz(entry->ops)]);
+        }
+    }
+    return EXIT_DONE;
+}
+
 static int add_lists(planning *self, const attention_arguments *lists,
                      const attention_arguments *otherwise) {
     for (axis which = 0; which < AXES; which++) {
@@ -177,7 +194,8 @@ static int add_lists(planning *self, const attention_arguments *lists,
         return fail(self->given, EXIT_USAGE,
                     "--place needs host, peer, file or mixed on the CPU, not gpu");
     }
-    return add_product(self);
+    int status = check_used(self);
+    return status == EXIT_DONE ? add_product(self) : status;
 }
 
 int attention_sweep_plan(attention_case *cases, size_t *count, const arguments *given,

@@ -94,6 +94,8 @@ def test_a_case_that_cannot_run_fails_alone(command, folder):
         ["--page-tokens", "24"],
         ["--dtype", "F32"],
         ["--top", "301", "--op", "top-k"],
+        ["--block", "8K"],
+        ["--percent", "5", "--op", "dense,top-k"],
     ],
 )
 def test_a_bad_list_is_wrong_usage(command, flags):
