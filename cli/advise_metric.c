@@ -190,6 +190,8 @@ static const alias aliases[] = {
     {LOCAL_STORES, "l1tex__t_requests_pipe_lsu_mem_local_op_st.sum"},
     {LOAD_WAVEFRONTS, PASSES("")},
     {LOAD_CONFLICTS, CONFLICTS("")},
+    {SECTORS, "memory_l2_sectors_global"},
+    {IDEAL_SECTORS, "memory_l2_sectors_global_ideal"},
     {SPILLS, "Local Memory Spilling Requests"},
     STALLS(STALL_ALIASES)};
 #define ALIAS_COUNT (sizeof aliases / sizeof *aliases)

@@ -111,6 +111,9 @@ typedef struct readings {
     double values[METRIC_COUNT]; /* NAN where there is none, so no comparison holds */
     uint8_t ranks[METRIC_COUNT];
     bool has_remarks;
+    /* Older versions remark on these for single instructions, and give no totals. */
+    bool some_conflicts;
+    bool some_uncoalesced;
 } readings;
 
 /* What a name and a unit in a profile stand for. */

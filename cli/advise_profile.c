@@ -2,6 +2,7 @@
 #include "advise_profile.h"
 #include "advise_csv.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <search.h>
 #include <stdarg.h>
@@ -234,6 +235,13 @@ static bool read_value(reader *self, const char *text, const metric_column *sour
                       "the Metric Unit column or in the row under the raw page's header",
                       self->csv.line, source->name, source->unit);
     }
+    /* 71.971318, in a spreadsheet that parts thousands with points. */
+    if (metrics[found.which].kind == PERCENT && number.value >= 1e6) {
+        return refuse(self->profile,
+                      "line %zu: %.100s is \"%.40s\", too large for a percentage; if a spreadsheet "
+                      "dropped the decimal point, use the file as ncu wrote it",
+                      self->csv.line, source->name, text);
+    }
     if (number.doubt && is_decimal(self, text, number.doubt, found)) {
         number.value /= 1000;
     }
@@ -280,14 +288,33 @@ static bool read_row(reader *self) {
                                          : find_launch(self) && read_metrics(self);
 }
 
+/* Under a header that starts with an ID, a row starts with a number, or for units with nothing.
+ * Other lines must not be read as CSV, since a quote that one leaves open would swallow a row. */
+static bool may_be_row(const reader *self) {
+    const char *next = self->csv.next;
+    if (self->table == 0 || strncmp(next, "==", 2) == 0) {
+        return false;
+    }
+    if (self->places[ID_COLUMN] != 0 && self->places[PROCESS_COLUMN] != 0) {
+        return true;
+    }
+    while (*next && *next != '\n' && *next != self->csv.delimiter &&
+           !isalpha((unsigned char)*next)) {
+        next++;
+    }
+    return *next == self->csv.delimiter;
+}
+
 static bool read_tables(reader *self) {
     while (*self->csv.next) {
+        bool row = may_be_row(self);
         char delimiter = header_delimiter(self->csv.next);
-        if (!delimiter && (self->table == 0 || strncmp(self->csv.next, "==", 2) == 0)) {
+        if (!delimiter && !row) {
             csv_skip_line(&self->csv);
             continue;
         }
-        if (self->table == 0) {
+        char earlier = self->csv.delimiter;
+        if (!row) {
             self->csv.delimiter = delimiter;
         }
         csv_result result = csv_read(&self->csv);
@@ -298,7 +325,11 @@ static bool read_tables(reader *self) {
             return refuse(self->profile, "line %zu has more than %s columns; collect fewer metrics",
                           self->csv.line, figure_of(CSV_MOST_CELLS, WHOLE).text);
         }
-        if (!(delimiter && read_header(self)) && self->table > 0 && !read_row(self)) {
+        if (delimiter && read_header(self)) {
+            continue;
+        }
+        self->csv.delimiter = earlier;
+        if (row && !read_row(self)) {
             return false;
         }
     }

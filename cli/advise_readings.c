@@ -5,7 +5,7 @@
 #include <string.h>
 
 void readings_clear(readings *self) {
-    self->has_remarks = false;
+    self->has_remarks = self->some_conflicts = self->some_uncoalesced = false;
     for (metric i = 0; i < METRIC_COUNT; i++) {
         self->values[i] = NAN;
         self->ranks[i] = UINT8_MAX;
@@ -67,6 +67,8 @@ static void read_excess(readings *self, const char *remark, metric total, metric
 
 void readings_from_remark(readings *self, const char *remark) {
     self->has_remarks |= *remark != '\0';
+    self->some_conflicts |= strstr(remark, "Uncoalesced shared access, expected") != NULL;
+    self->some_uncoalesced |= strstr(remark, "Uncoalesced global access, expected") != NULL;
     read_stall(self, remark);
     read_pipe(self, remark);
     if (strstr(remark, "excessive wavefronts")) {
@@ -124,7 +126,8 @@ void readings_complete(readings *self) {
     /* ncu remarks on any excess at all, if it has the counters of SourceCounters. */
     if (self->has_remarks && known(value[BRANCHES])) {
         for (metric count = WAVEFRONTS; count <= IDEAL_SECTORS; count++) {
-            fall_back(self, count, 0);
+            bool some = count < SECTORS ? self->some_conflicts : self->some_uncoalesced;
+            fall_back(self, count, some ? NAN : 0);
         }
     }
     complete_conflicts(self);

@@ -5,6 +5,7 @@
 
 #define EXPECTED "expected Nsight Compute's CSV, "
 #define REMEDY EXPECTED "from `" PROFILE_COMMAND "`"
+#define IMPORT EXPECTED "from `ncu --import REPORT.ncu-rep --csv --page raw > profile.csv`"
 #define AGAIN ", then run `" PROFILE_COMMAND "`"
 
 typedef struct sign {
@@ -22,9 +23,7 @@ static const char other_page[] = "is ncu's source or session page; " EXPECTED
                                  "with --page raw or --page details: `" PROFILE_COMMAND "`";
 
 static const sign signs[] = {
-    {"NVR?", true,
-     "is a binary report; " EXPECTED
-     "from `ncu --import REPORT.ncu-rep --csv --page raw > profile.csv`"},
+    {"NVR?", true, "is a binary report; " IMPORT},
     {"\x1F\x8B", true, compressed},
     {"PK\x03\x04", true, compressed},
     {"\x28\xB5\x2F\xFD", true, compressed},
@@ -44,14 +43,15 @@ static const sign signs[] = {
     {", Context ", false, text_page},
     {"\"Address\",\"Source\"", false, other_page},
     {"\"Launch Attribute\"", false, other_page},
+    {"gpu__time_duration.sum [", false,
+     "is from Nsight Compute's window, and not from its command; " IMPORT},
     {"NVPROF", false, nvprof},
     {"\"Time(%)\",\"Time\"", false, nvprof},
     {"\"Metric Description\"", false, nvprof},
     {"Total Time (ns)", false, systems},
     {"Start (ns)", false, systems},
     {"==PROF==", false,
-     "holds ncu's messages but no table, which is so if it ran with -o; " EXPECTED
-     "from `ncu --import REPORT.ncu-rep --csv --page raw > profile.csv`"},
+     "holds ncu's messages but no table, which is so if it ran with -o; " IMPORT},
 };
 
 const char *profile_refusal(const char *text) {

@@ -75,7 +75,9 @@ static weight weigh_coalescing(const double *value) {
 static weight weigh_divergence(const double *value) {
     double share = value[THREADS] / (value[BLOCK] < 32 ? value[BLOCK] : 32);
     bool felt = value[COMPUTE] >= 40 || (share <= 0.5 && !waits_for_memory(value));
-    return weigh(share <= 0.75 && !(value[DRAM] >= SATURATED), share <= 0.625 && felt);
+    /* Tensor instructions take whole warps, so it is the others that diverge. */
+    return weigh(share <= 0.75 && !(value[DRAM] >= SATURATED),
+                 share <= 0.625 && felt && !(value[PIPE_TENSOR] >= BUSY));
 }
 
 static finding busiest_memory(const double *value) {

@@ -194,6 +194,24 @@ def test_missing_metrics_are_in_the_sections_named(advise):
             assert (titles[section], metric) in collected
 
 
+@pytest.mark.parametrize(
+    ("remark", "unchecked"),
+    [
+        ("Compute is more heavily utilized than Memory", set()),
+        (
+            "Uncoalesced global access, expected 8 sectors, got 64 (8.00x) at PC 0x10",
+            {"coalescing"},
+        ),
+        ("Uncoalesced shared access, expected 8 sectors, got 64 (8.00x)", {"bank conflicts"}),
+    ],
+)
+def test_a_remark_without_totals_is_not_taken_for_none(advise, remark, unchecked):
+    rows = [[0, "k()", "Branch Instructions", "inst", 5], [0, "k()", "", "", "", remark]]
+    [kernel] = advise(table([[*HEADER, "Rule Description"], *rows]))
+    missing = {entry["for"] for entry in kernel["missing"]}
+    assert missing & {"coalescing", "bank conflicts"} == unchecked
+
+
 def judge(advise, metrics):
     rows = [[0, "k()", name, *value] for name, value in metrics.items()]
     return advise(table([HEADER, *rows]))[0]
@@ -202,6 +220,7 @@ def judge(advise, metrics):
 IDLE = {"Duration": ("us", 99), "Memory [%]": ("%", 20), "SM [%]": ("%", 20)}
 FULL = {"Achieved Occupancy": ("%", 90), "Theoretical Occupancy": ("%", 100)}
 FEW = {"Achieved Occupancy": ("%", 12), "Theoretical Occupancy": ("%", 12.5)}
+TENSOR = IDLE | {"SM [%]": ("%", 90), "Tensor (All)": ("%", 90)}
 CONFLICTS = {
     "l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum": ("", 900),
     "l1tex__data_pipe_lsu_wavefronts_mem_shared.sum": ("", 1000),
@@ -232,6 +251,12 @@ STALL = "smsp__warp_issue_stalled_{}_per_warp_active.pct".format
             ["latency", "spills"],
         ),
         (FULL | IDLE | {"Avg. Active Threads Per Warp": ("", 22)}, ["latency", "divergence"]),
+        (
+            FULL | IDLE | {"Memory [%]": ("%", 70), "memory_l2_sectors_global": ("sectors", 800)}
+            | {"memory_l2_sectors_global_ideal": ("sectors", 100)},
+            ["uncoalesced"],
+        ),
+        (TENSOR | {"Avg. Active Threads Per Warp": ("", 15)}, ["compute", "divergence"]),
         (FULL | IDLE | {"Grid Size": ("", 128), "# SMs": ("", 132)}, ["latency"]),
         (IDLE | {"Grid Size": ("", 40), "# SMs": ("", 132)}, ["small_grid"]),
     ],
@@ -293,6 +318,20 @@ def test_reads_files_saved_again(advise, save):
     original = real("live-basic.csv")
     rows = list(csv.reader(io.StringIO(original[original.index(b'"ID"') :].decode())))
     assert advise(save(rows)) == advise(original)
+
+
+@pytest.mark.parametrize(
+    "output",
+    [b'{\n  "seconds": 12\n}\n', b'step 1, "warm up\n', b"10 warm, 99 timed, M=1, N=2, K=3\n"],
+)
+def test_passes_over_a_programs_output(advise, output):
+    first, second = real("live-metrics.csv"), real("cured-raw.csv")
+    assert advise(output.join([first, second, b""])) == advise(first + second)
+
+
+def test_joins_tables_of_unlike_delimiters(advise):
+    kernels = advise(timed(("a", 1, 9)) + timed(("b", 1, 5)).replace(b",", b";"))
+    assert [kernel["name"] for kernel in kernels] == ["a", "b"]
 
 
 def test_summarises_launches_of_one_shape(advise):
@@ -390,6 +429,7 @@ NOT_PROFILES = {
     "nvprof": NVPROF,
     "without --csv": real("text-page.txt"),
     "source or session": b'"Kernel Name","k(uchar4 *__restrict__)",\n"Address","Source"\n',
+    "Compute's window": b"ID,Function Name,gpu__time_duration.sum [us]\n0,k,5\n",
     "no launches": table([HEADER]),
 }
 
@@ -411,6 +451,7 @@ DAMAGED = {
     "whether 1,234 has decimals or thousands": timed(("k()", 1, "1,234")),
     'unit of Duration is "cycle"': table([HEADER, [0, "k()", "Duration", "cycle", 5]]),
     f'unit of {TIME} is ""': table([["ID", "Kernel Name", TIME], [0, "k()", 5]]),
+    "too large for a percentage": table([HEADER, [0, "k()", "SM [%]", "%", "19.038.107"]]),
     "UTF-16": b"\xff\xfea",
     "65,536 columns": table([HEADER]) + b"," * 70000,
     "200,000 launches": b"Kernel Name,a__b\n" + b"k\n" * 200001,
