@@ -174,8 +174,8 @@ WW_DEVICE void move_item(token_tile &tile, const ww_tokens_job &job, uint64_t it
     }
     /* Columns count back from the last, and padding lies before column 0. */
     int64_t first = (int64_t)length - job.tokens.count;
-    int64_t column =
-        ((length + page_tokens - 1) / page_tokens) - 1 - (int64_t)(item / pages.heads % job.touched);
+    int64_t column = ((length + page_tokens - 1) / page_tokens) - 1 -
+                     (int64_t)(item / pages.heads % job.touched);
     int64_t begin = max(first, column * page_tokens);
     int64_t end = min((int64_t)length, (column + 1) * page_tokens);
     if (column >= 0 && begin < end) {
