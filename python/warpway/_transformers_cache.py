@@ -27,6 +27,8 @@ _BEYOND_SDPA = {
     "block_indices": "a model's own sparse attention",
 }
 _BEYOND_PAGES = _BEYOND_SDPA | {"position_bias": "a position bias"}
+# Past their original context, these swap a cache that is true for a new one with no cap.
+_CACHE_DROPPERS = {"phi3", "phimoe"}
 
 
 def _refuse(what: str) -> NoReturn:
@@ -157,6 +159,13 @@ def _check(model: Any, config: Any) -> None:
         )
 
 
+def _rope_switch(config: Any) -> int | None:
+    """The length past which the model would compute all its keys again."""
+    if config.model_type in _CACHE_DROPPERS and config.rope_parameters["rope_type"] != "default":
+        return getattr(config, "original_max_position_embeddings", None)
+    return None
+
+
 class CappedCache(Cache):  # type: ignore[misc]
     """A cache for `generate` or a model's forward, which keeps within budgets. The newest pages
     stay on the GPU, and older ones go to host memory, then a peer, then a file.
@@ -187,9 +196,14 @@ class CappedCache(Cache):  # type: ignore[misc]
             **store,
         )
         """Its `usage()` says where the pages are."""
+        self._would_be_dropped = config.model_type in _CACHE_DROPPERS
+        self._rope_switch = _rope_switch(config)
         count = config.num_hidden_layers
         self._pages = PagedLayers(self.store, count)
         super().__init__(layers=[_Layer(self._pages, index, top_pages) for index in range(count)])
+
+    def __bool__(self) -> bool:
+        return not self._would_be_dropped
 
     def __enter__(self) -> CappedCache:
         return self
@@ -204,7 +218,13 @@ class CappedCache(Cache):  # type: ignore[misc]
         self, key_states: Any, value_states: Any, layer_idx: int, *_: Any, **__: Any
     ) -> tuple[_Stored, _Stored]:
         layer: _Layer = self.layers[layer_idx]
-        if layer_idx and layer.length + key_states.shape[2] != self.layers[0].length:
+        length = layer.length + key_states.shape[2]
+        if self._rope_switch and 0 < layer.length <= self._rope_switch < length:
+            raise UnavailableError(
+                f"past {self._rope_switch} tokens this model's RoPE changes, so the cached keys no "
+                "longer fit; reset() the cache, and pass more than that many tokens at once"
+            )
+        if layer_idx and length != self.layers[0].length:
             raise InvalidArgumentError(
                 "the cache's layers differ in length, as after a forward pass that failed "
                 "partway; reset() it"

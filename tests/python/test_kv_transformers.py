@@ -111,6 +111,24 @@ def test_sliding_windows_go_by_the_mask(device, folder):
         assert generate(model, cache, prompts(device))[1] < ROUNDING
 
 
+def test_phi3_keeps_the_cache_past_its_original_context(folder):
+    tokens = prompts("cpu")
+    settings = {"name": "Phi3", "hidden_size": 256, "original_max_position_embeddings": 80}
+    settings |= {"initializer_range": 0.07}
+    model = tiny(**settings)
+    with capped(model, folder) as cache:
+        assert generate(model, cache, tokens[:, :70])[1] < ROUNDING
+        assert cache.get_seq_length() == 89
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 32, "long_factor": [4.0] * 32}
+    model = tiny(**settings, rope_parameters=rope)
+    with capped(model, folder) as cache:
+        with pytest.raises(UnavailableError, match="past 80 tokens"):
+            generate(model, cache, tokens[:, :79])
+        cache.reset()
+        assert generate(model, cache, tokens)[1] < ROUNDING
+        assert cache.get_seq_length() == 109
+
+
 def test_fp8_and_sparse_decoding(device, folder):
     model, tokens = tiny(device), prompts(device, (50, 60))
     with capped(model, folder, dtype="float8_e4m3fn") as cache:
