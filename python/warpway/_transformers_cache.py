@@ -57,13 +57,16 @@ class _Layer(CacheLayerMixin):  # type: ignore[misc]
     is_croppable = True
     supports_early_init = False
 
-    def __init__(self, pages: PagedLayers, index: int, top_pages: int | None) -> None:
+    def __init__(
+        self, pages: PagedLayers, index: int, top_pages: int | None, window: int | None
+    ) -> None:
         super().__init__()
         self.is_initialized = True
         self.length = 0
         self._pages = pages
         self._index = index
         self._top_pages = top_pages
+        self._window = window
 
     def lazy_initialization(self, *states: Any) -> None:
         """The store is made with the cache."""
@@ -89,6 +92,15 @@ class _Layer(CacheLayerMixin):  # type: ignore[misc]
         self.length = length
         stored = _Stored(self, lengths, keys, values)
         return stored, stored
+
+    def hide_forgotten(self, mask: Any, count: int) -> Any:
+        """Masks what transformers' sliding cache drops before the last `count` tokens come."""
+        if not self._window or (first := self.length - count - self._window + 1) <= 0:
+            return mask
+        kept = torch.arange(self.length, device=self._pages.store.device) >= first
+        if mask is None:
+            return kept.view(1, 1, 1, -1)
+        return mask.where(kept, False if mask.dtype == torch.bool else -torch.inf)
 
     def gather(self, lengths: Any, dtype: torch.dtype) -> list[Any]:
         pages = self._pages
@@ -124,6 +136,9 @@ def _attention(
         if options.get("dropout"):
             _refuse("dropout, which model.eval() turns off")
         layer, lengths, key, value = key._parts
+        # A model that names no window may have left it out of the mask too.
+        if options.get("sliding_window") is None:
+            attention_mask = layer.hide_forgotten(attention_mask, query.shape[2])
         if query.shape[2] == 1:
             return layer.decode(query, lengths, attention_mask, options.get("scaling")), None
         if key.shape[2] < layer.length:
@@ -200,7 +215,9 @@ class CappedCache(Cache):  # type: ignore[misc]
         self._rope_switch = _rope_switch(config)
         count = config.num_hidden_layers
         self._pages = PagedLayers(self.store, count)
-        super().__init__(layers=[_Layer(self._pages, index, top_pages) for index in range(count)])
+        has_types = getattr(config, "layer_types", None)
+        window = None if has_types else getattr(config, "sliding_window", None)
+        super().__init__(layers=[_Layer(self._pages, n, top_pages, window) for n in range(count)])
 
     def __bool__(self) -> bool:
         return not self._would_be_dropped

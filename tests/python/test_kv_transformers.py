@@ -1,6 +1,7 @@
 """`warpway.transformers.CappedCache` against transformers' own cache."""
 
 import copy
+import itertools
 import os
 import runpy
 import sys
@@ -109,6 +110,22 @@ def test_sliding_windows_go_by_the_mask(device, folder):
     model = tiny(device, "Mistral", sliding_window=40)
     with capped(model, folder) as cache:
         assert generate(model, cache, prompts(device))[1] < ROUNDING
+
+
+@pytest.mark.parametrize("padding", [(0,), (0, 37)])
+def test_a_window_that_the_model_leaves_to_its_cache(device, folder, padding):
+    model, tokens = tiny(device, sliding_window=20), prompts(device, padding, 45)
+
+    def logits(cache):
+        steps = [
+            model(tokens[:, start:end], attention_mask=tokens[:, :end] != 0, past_key_values=cache)
+            for start, end in itertools.pairwise([0, 19, 20, 21, 40, 44, 45])
+        ]
+        return torch.cat([step.logits for step in steps], 1)[tokens != 0]
+
+    with capped(model, folder) as cache, torch.no_grad():
+        expected = logits(transformers.DynamicCache(config=model.config))
+        assert (logits(cache) - expected).abs().max() < ROUNDING
 
 
 def test_phi3_keeps_the_cache_past_its_original_context(folder):
