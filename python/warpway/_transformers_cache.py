@@ -29,6 +29,7 @@ _BEYOND_SDPA = {
 _BEYOND_PAGES = _BEYOND_SDPA | {"position_bias": "a position bias"}
 # Past their original context, these swap a cache that is true for a new one with no cap.
 _CACHE_DROPPERS = {"phi3", "phimoe"}
+_SAME_IN_ALL_LAYERS = {"num_attention_heads", "num_key_value_heads", "head_dim"}
 
 
 def _refuse(what: str) -> NoReturn:
@@ -151,8 +152,10 @@ AttentionMaskInterface.register(_NAME, sdpa_mask)
 
 
 def _check(model: Any, config: Any) -> None:
-    if model.config.is_encoder_decoder:
-        _refuse("encoder-decoder models")
+    if model.config.is_encoder_decoder or getattr(config, "cross_attention_layers", None):
+        _refuse("encoder-decoder models or cross-attention")
+    if varied := set(getattr(config, "per_layer_attributes", None) or ()) & _SAME_IN_ALL_LAYERS:
+        _refuse(f"layers that differ in {', '.join(sorted(varied))}")
     if getattr(config, "attn_logit_softcapping", None):
         _refuse("soft-capping")
     if any(getattr(module, "sinks", None) is not None for module in model.modules()):

@@ -191,12 +191,20 @@ def test_the_model_works_as_before_without_the_cache():
         ({"name": "Gemma2"}, "soft-capping"),
         ({"name": "GptOss", "num_local_experts": 2, "num_experts_per_tok": 1}, "sinks"),
         ({"head_dim": 96}, "96"),
+        ({"cross_attention_layers": [1]}, "cross-attention"),
         ({"dtype": torch.float32}, "dtype='bfloat16'"),
     ],
 )
 def test_models_that_are_refused(folder, model, words):
     with pytest.raises((UnavailableError, InvalidArgumentError), match=words):
         capped(tiny(**model), folder)
+
+
+def test_layers_whose_heads_differ_are_refused(folder):
+    model = tiny()
+    model.config.per_layer_config = {1: {"head_dim": 128}}
+    with pytest.raises(UnavailableError, match="differ in head_dim"):
+        capped(model, folder)
 
 
 def test_uses_that_are_refused(folder):
