@@ -106,6 +106,8 @@ class _Layer(CacheLayerMixin):  # type: ignore[misc]
     def gather(self, lengths: Any, dtype: torch.dtype) -> list[Any]:
         pages = self._pages
         both = pages.store.read(pages.tables[self._index], lengths, self.length, dtype)
+        # On a GPU a failed read gives zeros, and no `attend` may follow to raise it.
+        pages.store.wait()
         return [vectors.transpose(1, 2) for vectors in both]
 
     def decode(self, query: Any, lengths: Any, mask: Any, scale: float | None) -> Any:

@@ -13,7 +13,7 @@ import warpway
 from checkpoints import SMOL
 from kv_batches import one_thread as one_thread
 from kv_batches import tiers_of
-from warpway.errors import InvalidArgumentError, UnavailableError
+from warpway.errors import InvalidArgumentError, UnavailableError, WarpwayError
 
 # On a GPU, transformers would fetch kernels from the hub.
 os.environ["USE_HUB_KERNELS"] = "0"
@@ -173,6 +173,16 @@ def test_crop_reset_and_a_full_cache(device, folder):
         assert error < ROUNDING
         cache.reset()
         assert generate(model, cache, again[1:])[1] < ROUNDING
+
+
+def test_a_later_prefill_raises_a_failed_read(device, folder):
+    model, tokens = tiny(device), prompts(device)
+    with capped(model, folder / "kv") as cache, torch.no_grad():
+        model(tokens[:, :82], past_key_values=cache)
+        cache.store.wait()
+        os.truncate(folder / "kv", 0)
+        with pytest.raises(WarpwayError, match="kv"):
+            model(tokens[:, 82:], past_key_values=cache)
 
 
 def test_drafts_that_are_rejected_are_cropped(device, folder):
