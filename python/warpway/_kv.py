@@ -118,7 +118,7 @@ class KVStore:
         self.overhead = _native.kv_overhead(self._handle)
         """Bytes of the device's memory that the store holds beside its budgets."""
         self.handle = arrays.operator_handle(self)
-        """The first two arguments of `torch.ops.warpway.append`, `attend` and `score`."""
+        """The first two arguments of the operators in `torch.ops.warpway` that use a store."""
 
     @staticmethod
     def size_of_page(
@@ -213,9 +213,12 @@ class KVStore:
         zeros for padding. FP8 pages give `dtype`, which is bfloat16 by default."""
         arrays = self._arrays
         self._require_heads()
-        _held, sequences = arrays.sequences(table, lengths)
         dtypes = self._token_dtypes
         code = dtypes[0] if dtype is None else arrays.code("dtype", dtype, dtypes)
+        if arrays.is_tracing():
+            given = table, lengths, [count, self.heads, self.head_size], arrays.dtypes[code]
+            return arrays.operators.read(*self.handle, *given)  # type: ignore[no-any-return]
+        _held, sequences = arrays.sequences(table, lengths)
         shape = sequences[0], whole_number("count", count), self.heads, self.head_size
         keys, key_address = arrays.empty(shape, code)
         values, value_address = arrays.empty(shape, code)

@@ -46,6 +46,24 @@ def _append(state: Tensor, store: int, *arguments: Tensor) -> None:
     _store(store).append(*arguments)
 
 
+def _read(
+    state: Tensor, store: int, table: Tensor, lengths: Tensor, shape: list[int], dtype: torch.dtype
+) -> Any:
+    found = _store(store)
+    if shape[1:] != [found.heads, found.head_size]:
+        raise InvalidArgumentError(
+            f"shape must be [count, {found.heads}, {found.head_size}], not {shape}"
+        )
+    return found.read(table, lengths, shape[0], dtype)
+
+
+def _fake_read(
+    state: Tensor, store: int, table: Tensor, lengths: Tensor, shape: list[int], dtype: torch.dtype
+) -> Any:
+    keys = table.new_empty((table.shape[0], *shape), dtype=dtype)
+    return keys, torch.empty_like(keys)
+
+
 def _attend(
     state: Tensor,
     store: int,
@@ -117,6 +135,12 @@ _BATCH = "Tensor table, Tensor lengths"
 
 append = _define(
     "append", f"({_STORE}, Tensor keys, Tensor values, {_BATCH}) -> ()", _append, lambda *_: None
+)
+read = _define(
+    "read",
+    f"({_STORE}, {_BATCH}, SymInt[] shape, ScalarType dtype) -> (Tensor, Tensor)",
+    _read,
+    _fake_read,
 )
 attend = _define(
     "attend",

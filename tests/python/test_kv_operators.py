@@ -21,6 +21,7 @@ def test_opcheck(device, folder):
         options = {"mask": batch.seen[:, 0].to(device), "top_pages": 2, "f32_output": True}
         for operator, arguments, keywords in [
             (ops.append, (*store.handle, keys, values, batch.table, batch.lengths), {}),
+            (ops.read, (*store.handle, batch.table, batch.lengths, [5, 2, 64], keys.dtype), {}),
             (ops.attend, attending, {}),
             (ops.attend, attending, options),
             (ops.score, attending, {}),
@@ -47,9 +48,10 @@ def overwrite_between_attentions(store, queries, table, lengths, key, value):
     store.append(key, value * 2, table, lengths)
     columns = warpway.top_k(store.score(queries, table, lengths, per_head=True), 1)
     last = store.attend(queries, table, lengths, selection=columns)
+    _, values = store.read(table.long(), lengths, 2, "bfloat16")
     store.append(key, value * 4, table, lengths)
     merged, _ = warpway.merge_attention([between[0], before[0]], [between[1], before[1]])
-    return last * 2, merged, between[0] * 2, before[0] * 2
+    return last * 2, merged, between[0] * 2, before[0] * 2, values * 2
 
 
 def assert_compiles_in_order(device, folder, **settings):
