@@ -102,7 +102,7 @@ class Arrays(ABC):
     def integers(self, name: str, given: Any) -> tuple[Any, int, Shape]:
         """Like `dense`, as int32. The rows of a list may differ in length, and end with -1."""
         if isinstance(given, list | tuple | range):
-            given = self.from_host(host_integers(name, _padded(given)))
+            given = self.from_host(host_integers(name, padded(given)))
         tensor, address, shape, code = self.dense(name, given, _INTEGERS, 4)
         if code != "I32":
             return self.integers(name, self.narrow(name, tensor))
@@ -156,7 +156,7 @@ def _either(codes: Codes) -> str:
     return " or ".join(DTYPE_NAMES[code] for code in codes)
 
 
-def _padded(rows: Any) -> Any:
+def padded(rows: Any) -> Any:
     if not rows or not all(isinstance(row, list | tuple | range) for row in rows):
         return rows
     width = max(map(len, rows))

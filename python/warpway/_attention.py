@@ -84,6 +84,7 @@ def attend(
     """
     arrays = self._arrays
     if arrays.is_tracing():
+        table, lengths, selection = arrays.operators.tensors(self, table, lengths, selection)
         options = scale, mask, selection, top_pages, per_head, f32_output
         results = arrays.operators.attend(*self.handle, queries, table, lengths, *options)
         return results if return_lse else results[0]
@@ -131,6 +132,7 @@ def score(self: KVStore, queries: Any, table: Any, lengths: Any, *, per_head: bo
     """
     arrays = self._arrays
     if arrays.is_tracing():
+        table, lengths = arrays.operators.tensors(self, table, lengths)
         heads = self.heads if per_head else 0
         return arrays.operators.score(*self.handle, queries, table, lengths, heads)
     _held, sequences = arrays.sequences(table, lengths)

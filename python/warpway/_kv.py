@@ -193,7 +193,8 @@ class KVStore:
         """
         arrays = self._arrays
         if arrays.is_tracing():
-            arrays.operators.append(*self.handle, keys, values, table, lengths)
+            batch = arrays.operators.tensors(self, table, lengths)
+            arrays.operators.append(*self.handle, keys, values, *batch)
             return
         _held, sequences = arrays.sequences(table, lengths)
         keys, shape, code, key_vectors = arrays.vectors("keys", keys, self._token_dtypes)
@@ -216,7 +217,8 @@ class KVStore:
         dtypes = self._token_dtypes
         code = dtypes[0] if dtype is None else arrays.code("dtype", dtype, dtypes)
         if arrays.is_tracing():
-            given = table, lengths, [count, self.heads, self.head_size], arrays.dtypes[code]
+            batch = arrays.operators.tensors(self, table, lengths)
+            given = *batch, [count, self.heads, self.head_size], arrays.dtypes[code]
             return arrays.operators.read(*self.handle, *given)  # type: ignore[no-any-return]
         _held, sequences = arrays.sequences(table, lengths)
         shape = sequences[0], whole_number("count", count), self.heads, self.head_size

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from . import _attention
+from ._arrays import padded
 from .errors import InvalidArgumentError
 
 if TYPE_CHECKING:
@@ -160,6 +161,16 @@ _merge = _define(
     _attention.merge_attention,
     _fake_merge,
 )
+
+
+def tensors(store: KVStore, *given: Any) -> list[Any]:
+    """Operators take no lists of integers."""
+    return [
+        torch.tensor(padded(item), device=store.device)
+        if isinstance(item, list | tuple | range)
+        else item
+        for item in given
+    ]
 
 
 def merge(outputs: Any, lses: Any, dtype: Any) -> Any:

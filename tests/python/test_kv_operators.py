@@ -75,6 +75,20 @@ def test_compiled_calls_keep_their_order(device, folder):
     assert_compiles_in_order(device, folder, backend="aot_eager")
 
 
+def test_compiled_calls_take_lists(device, folder):
+    with open_store(device, folder, summaries=True) as store:
+        batch = Batch(store)
+        lists = batch.rows, batch.lengths.tolist()
+
+        def step(queries):
+            store.append(*store.read(*lists, 1), *lists)
+            chosen = store.attend(queries, *lists, selection=[[0], [1, 4], [1]])
+            return chosen, store.score(queries, *lists)
+
+        compiled = torch.compile(step, fullgraph=True, backend="eager")
+        assert all(map(torch.equal, compiled(batch.queries), step(batch.queries)))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
 def test_inductor_keeps_their_order(gpu, folder, mode):
