@@ -199,10 +199,21 @@ def arrays_of(name: str, tensor: Any) -> Arrays:
     return arrays
 
 
+def is_traced(torch: Any) -> bool:
+    """By torch.compile, or by a mode such as make_fx's, to which a native call is invisible."""
+    if torch.compiler.is_dynamo_compiling():
+        return True
+    core = torch._C
+    # A mode is off the stack while it runs an operator.
+    return bool(core._len_torch_dispatch_stack()) and not (
+        core._dispatch_tls_is_dispatch_key_excluded(core.DispatchKey.Python)
+    )
+
+
 def tracing_operators(tensor: Any) -> Any:
-    """What to call instead if torch.compile is tracing the caller, or None."""
+    """What to call instead if PyTorch is tracing the caller, or None."""
     torch = sys.modules.get("torch")
-    if torch is None or not torch.compiler.is_dynamo_compiling():
+    if torch is None or not is_traced(torch):
         return None
     from . import _operators
 

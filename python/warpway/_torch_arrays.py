@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from . import _operators
-from ._arrays import Arrays, Codes, Shape
+from ._arrays import Arrays, Codes, Shape, is_traced
 from ._framework import Framework
 from ._torch import _DTYPES
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 class TorchArrays(Arrays):
     dtypes = _DTYPES
     operators = _operators
-    is_tracing = staticmethod(torch.compiler.is_dynamo_compiling)
 
     def __init__(self, framework: Framework) -> None:
         super().__init__(framework)
@@ -31,6 +30,10 @@ class TorchArrays(Arrays):
     def stream(self) -> int:
         # torch.cuda.current_stream takes longer than all the rest of a call.
         return 0 if self._gpu is None else int(torch._C._cuda_getCurrentRawStream(self._gpu))
+
+    @staticmethod
+    def is_tracing() -> bool:
+        return is_traced(torch)
 
     def operator_handle(self, store: KVStore) -> tuple[Any, ...]:
         return _operators.handle_of(store)

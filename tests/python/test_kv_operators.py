@@ -6,6 +6,7 @@ import warpway
 import warpway.torch
 from kv_batches import Batch, assert_near, open_store
 from kv_batches import one_thread as one_thread
+from torch.fx.experimental.proxy_tensor import make_fx
 from warpway.errors import InvalidArgumentError
 
 ops = torch.ops.warpway
@@ -73,6 +74,19 @@ def assert_compiles_in_order(device, folder, **settings):
 
 def test_compiled_calls_keep_their_order(device, folder):
     assert_compiles_in_order(device, folder, backend="aot_eager")
+
+
+@pytest.mark.parametrize("mode", ["real", "fake"])
+def test_tracing_without_the_compiler(folder, mode):
+    with open_store("cpu", folder, summaries=True) as store:
+        queries, *batch = Batch(store).arguments
+
+        def step(queries):
+            columns = warpway.top_k(store.score(queries, *batch), 2)
+            return store.attend(queries, *batch, selection=columns)
+
+        traced = make_fx(step, tracing_mode=mode, _allow_non_fake_inputs=True)(-queries)
+        assert torch.equal(traced(queries), step(queries))
 
 
 def test_compiled_calls_take_lists(device, folder):
