@@ -99,6 +99,11 @@ class BlockCache:
         """Bytes in a block, over all the tensors: the `block_size` of its store."""
         self._layout = struct.pack(f"{len(parts)}Q", *parts), piece_size, stride, self.block_count
         self._tensors = [tensor for _, tensor in named]
+        self._movable = [
+            (name, tensor, view.address)
+            for (name, tensor), view in zip(named, views, strict=True)
+            if hasattr(tensor, "data_ptr")
+        ]
         self._read_only = [
             name
             for name, tensor in named
@@ -115,6 +120,11 @@ class BlockCache:
             raise InvalidArgumentError(f"the cache is on {self.device}, but the store on {device}")
         if to_write and self._read_only:
             raise InvalidArgumentError(f"the cache's {self._read_only[0]} is read-only")
+        for name, tensor, address in self._movable:
+            if tensor.data_ptr() != address:
+                raise InvalidArgumentError(
+                    f"the cache's {name} has moved or given up its memory; make a new BlockCache"
+                )
         if device != "cpu" and stream not in self._streams:
             # Blocks often move on a side stream, of which the allocator knows nothing.
             current = sys.modules["torch"].cuda.current_stream(device)

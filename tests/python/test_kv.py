@@ -299,6 +299,18 @@ def test_blocks(device, folder, engine):
     assert all(map(torch.equal, target, expected))
 
 
+@pytest.mark.parametrize(
+    "change", [torch.Tensor.share_memory_, torch.Tensor.set_, lambda layer: layer.resize_(999, 64)]
+)
+def test_a_cache_whose_memory_has_gone(change):
+    layers = [torch.zeros(10, 64) for _ in "ab"]
+    cache = warpway.BlockCache(layers)
+    with warpway.KVStore(block_size=cache.block_size, host_budget="1K", device="cpu") as store:
+        change(layers[1])
+        with pytest.raises(InvalidArgumentError, match=r"tensors\[1\] has moved"):
+            store.get_blocks(store.alloc(1), cache, [9])
+
+
 def test_bad_blocks():
     layer = np.zeros((10, 64), np.float32)
     for tensors, words in [
