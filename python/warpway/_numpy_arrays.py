@@ -56,5 +56,5 @@ class NumPyArrays(Arrays):
         count, width = len(scores), scores.shape[-1]
         whole = np.zeros((count, width * page_tokens), bool)
         whole[:, : mask.shape[1]] = mask[:, : whole.shape[1]]
-        hidden = ~whole.reshape(count, 1, width, page_tokens).any(-1)
-        np.copyto(scores.reshape(count, -1, width), -np.inf, where=hidden)
+        hidden = np.logical_not(whole.reshape(count, width, page_tokens).any(-1))
+        np.copyto(scores, -np.inf, where=hidden[:, None] if scores.ndim == 3 else hidden)

@@ -92,5 +92,5 @@ class TorchArrays(Arrays):
     def hide_masked_pages(self, scores: Any, mask: Any, page_tokens: int) -> None:
         count, width = len(scores), scores.shape[-1]
         whole = torch.nn.functional.pad(mask, (0, width * page_tokens - mask.shape[1]))
-        hidden = whole.reshape(count, 1, width, page_tokens).any(-1).logical_not()
-        scores.view(count, -1, width).masked_fill_(hidden, -math.inf)
+        hidden = whole.reshape(count, width, page_tokens).any(-1).logical_not()
+        scores.masked_fill_(hidden[:, None] if scores.ndim == 3 else hidden, -math.inf)

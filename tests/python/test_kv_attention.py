@@ -89,13 +89,17 @@ def test_scores_and_top_pages(store, per_head):
     assert_near(store.attend(*batch.arguments, top_pages=99), batch.expected()[0])
 
 
-def test_top_pages_are_not_spent_on_masked_ones(store):
+@pytest.mark.parametrize("per_head", [False, True])
+def test_top_pages_are_not_spent_on_masked_ones(store, per_head):
     batch = Batch(store, [160])
     mask = torch.zeros(1, 100, dtype=torch.uint8)
     mask[0, [3, 40, 99]] = 1
-    output = store.attend(*batch.arguments, mask=mask.to(store.device), top_pages=3)
+    options = {"top_pages": 3, "per_head": per_head}
+    output = store.attend(*batch.arguments, mask=mask.to(store.device), **options)
     seen = torch.nn.functional.pad(mask, (0, 60)).bool()[:, None]
     assert_near(output, batch.expected(seen)[0])
+    none = (tensor[:0] for tensor in batch.arguments)
+    assert store.attend(*none, mask=mask.to(store.device)[:0], **options).shape == (0, 6, 64)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, BF16, F16])
