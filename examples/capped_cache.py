@@ -43,10 +43,11 @@ def generate(**settings):
 
 tokens, uncapped = generate(max_new_tokens=options.new)
 
-config = model.config
+config = model.config.get_text_config()
 dtype = torch.float8_e4m3fn if options.fp8 else model.dtype
 head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-page_size = warpway.KVStore.size_of_page(config.num_key_value_heads, head_size, dtype)
+heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+page_size = warpway.KVStore.size_of_page(heads, head_size, dtype)
 
 
 def room_for(count):

@@ -241,6 +241,17 @@ def test_uses_that_are_refused(folder):
         capped(model, folder)
 
 
+def test_the_example_with_a_config_that_names_no_kv_heads(folder, monkeypatch, capsys):
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(vocab_size=384, n_embd=64, n_layer=1, n_head=1)
+    transformers.GPT2LMHeadModel(config).save_pretrained(folder)
+    transformers.ByT5Tokenizer().save_pretrained(folder)
+    arguments = ["--device", "cpu", "--context", "0", "--new", "2", "--folder", str(folder)]
+    monkeypatch.setattr(sys, "argv", ["capped_cache.py", str(folder), *arguments])
+    runpy.run_path(str(EXAMPLE))
+    assert capsys.readouterr().out.endswith("the same within rounding\n")
+
+
 @pytest.mark.hub
 def test_the_example_with_a_real_model(device, folder, monkeypatch, capsys):
     arguments = ["--device", device, "--context", "40", "--new", "7", "--cap", "16"]
