@@ -172,6 +172,11 @@ def _check(model: Any, config: Any) -> None:
         raise InvalidArgumentError(
             f"the model is {model.dtype}; load it with dtype='bfloat16' or 'float16'"
         )
+    # generate would then feed the whole sequence into the cache at every step.
+    if getattr(getattr(model, "generation_config", None), "use_cache", None) is False:
+        raise InvalidArgumentError(
+            "the model has use_cache=False; set model.generation_config.use_cache = True"
+        )
     if config._attn_implementation != _NAME:
         raise InvalidArgumentError(
             f"the model's attention is {config._attn_implementation!r}; load it with "

@@ -201,6 +201,7 @@ def test_the_model_works_as_before_without_the_cache():
         ({"name": "Gemma2"}, "soft-capping"),
         ({"name": "GptOss", "num_local_experts": 2, "num_experts_per_tok": 1}, "sinks"),
         ({"head_dim": 96}, "96"),
+        ({"use_cache": False}, "generation_config.use_cache = True"),
         ({"cross_attention_layers": [1]}, "cross-attention"),
         ({"dtype": torch.float32}, "dtype='bfloat16'"),
     ],
