@@ -221,10 +221,40 @@ WW_DEVICE cursor next_row(const ww_attend_job &job, const cursor &at) {
     return next;
 }
 
+/* The kernel before may still be writing the tables, so what this finds is only a hint. */
+template <int head_size, ww_dtype dtype>
+WW_DEVICE void prefetch_share(const ww_attend_job &job, uint32_t share) {
+    constexpr uint32_t keys_size = warp_softmax<head_size, dtype>::values_at;
+    constexpr uint32_t tiles = WW_ATTEND_HEAD_START / (2 * keys_size);
+    const ww_wave &wave = job.wave;
+    if (!WW_IS_SM90_UP || threadIdx.x / 32 * 32 >= tiles) {
+        return;
+    }
+    const lane_sequence among_first = look_at(job, 0);
+    const uint32_t begin = share * share_size(job, among_first);
+    const cursor at = find_row(job, among_first, begin);
+    const uint32_t tile = begin - at.start + threadIdx.x;
+    if (threadIdx.x >= tiles || at.row.sequence >= wave.sequence_count ||
+        tile >= tiles_of(wave, at.row.length)) {
+        return;
+    }
+    const uint32_t per_page = wave.pages.page_tokens / WW_TILE_TOKENS;
+    const uint32_t column = column_of(wave, at.row, tile / per_page);
+    const uint64_t place =
+        column < wave.sequences.width ? ww_kv_place(&wave.pages, page_of(wave, at.row, column)) : 0;
+    if (place - wave.pages.gpu_start < wave.pages.gpu_size) {
+        const char *keys = (const char *)place + ((uint64_t)at.row.head * wave.pages.slice_size) +
+                           (tile % per_page * keys_size);
+        prefetch_to_l2(keys, keys_size);
+        prefetch_to_l2(keys + (per_page * keys_size), keys_size);
+    }
+}
+
 template <int head_size, ww_dtype dtype> WW_DEVICE void attend(const ww_attend_job &job) {
     const ww_wave &wave = job.wave;
     const uint32_t head_tiles = (job.group + WW_TILE_HEADS - 1) / WW_TILE_HEADS;
     const uint32_t share = blockIdx.x / head_tiles;
+    prefetch_share<head_size, dtype>(job, share);
     await_previous_kernel();
     const lane_sequence among_first = look_at(job, 0);
     const uint32_t size = share_size(job, among_first);

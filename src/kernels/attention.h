@@ -11,6 +11,8 @@
 #define WW_TILE_HEADS 16
 #define WW_ATTEND_WARPS 8
 #define WW_ATTEND_STAGES 2
+/* What a block asks of the L2 while it waits for the kernel before. */
+#define WW_ATTEND_HEAD_START (64 << 10)
 
 WW_KV_INLINE uint32_t ww_tile_size(uint32_t head_size, bool fp8) {
     return 2 * WW_TILE_TOKENS * (fp8 ? head_size + 4 : 2 * head_size);

@@ -30,7 +30,9 @@ typedef struct ww_kv_pages {
     uint64_t *places; /* by page id, in device memory */
     /* [page][head][2][head_size] in BF16: the keys' largest elements, then smallest; or NULL. */
     uint16_t *summaries;
-    uint64_t *fault; /* one ww_kv_fault_word, in pinned memory */
+    uint64_t *fault;    /* one ww_kv_fault_word, in pinned memory */
+    uint64_t gpu_start; /* the places of the GPU's own tier */
+    uint64_t gpu_size;
     uint64_t page_size;
     uint32_t count;
     uint32_t heads;
@@ -48,7 +50,11 @@ WW_KV_INLINE uint64_t ww_kv_fault_word(ww_kv_fault_kind kind, uint32_t sequence,
 }
 
 WW_KV_INLINE uint64_t ww_kv_place(const ww_kv_pages *pages, ww_page page) {
+#ifdef __CUDA_ARCH__
+    return (uint32_t)page < pages->count ? __ldcg(pages->places + page) : 0;
+#else
     return (uint32_t)page < pages->count ? pages->places[page] : 0;
+#endif
 }
 
 WW_KV_INLINE ww_address ww_kv_far_address(const ww_kv_pages *pages, uint64_t place,

@@ -69,6 +69,13 @@ WW_DEVICE void start_copy(uint32_t shared, const void *global, bool wanted, uint
         : "memory");
 }
 
+WW_DEVICE void prefetch_to_l2([[maybe_unused]] const void *global, [[maybe_unused]] uint32_t size) {
+#if WW_IS_SM90_UP
+    asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(global),
+                 "r"(size), "l"(streaming_policy()));
+#endif
+}
+
 WW_DEVICE void commit_copies() {
     asm volatile("cp.async.commit_group;" ::: "memory");
 }

@@ -1,5 +1,7 @@
 /* Which tokens and pages a wave attends to. The kernel that fetches far pages and the one that
- * reads them must agree on that. */
+ * reads them must agree on that.
+ *
+ * Tables are read past the L1, which would keep what attention saw before they were final. */
 #pragma once
 
 #include "kernels/attention.h"
@@ -13,7 +15,7 @@ struct wave_row {
 };
 
 WW_DEVICE uint32_t length_of(const ww_wave &wave, uint32_t sequence) {
-    int32_t length = wave.sequences.lengths[wave.first_sequence + sequence];
+    int32_t length = __ldcg(wave.sequences.lengths + wave.first_sequence + sequence);
     return ww_kv_length_is_valid(&wave.pages, &wave.sequences, length) ? length : 0;
 }
 
@@ -22,7 +24,7 @@ WW_DEVICE uint32_t column_of(const ww_wave &wave, const wave_row &row, uint32_t 
     uint64_t list = wave.first_sequence + row.sequence;
     list = selection.per_head ? (list * wave.pages.heads) + row.head : list;
     entry += wave.first_entry;
-    return selection.columns ? selection.columns[(list * selection.count) + entry] : entry;
+    return selection.columns ? __ldcg(selection.columns + (list * selection.count) + entry) : entry;
 }
 
 /* A bit for each token of a page's tile that counts. */
@@ -49,7 +51,7 @@ WW_DEVICE uint32_t live_tokens(const ww_wave &wave, const wave_row &row, uint32_
 
 WW_DEVICE ww_page page_of(const ww_wave &wave, const wave_row &row, uint32_t column) {
     uint64_t sequence = wave.first_sequence + row.sequence;
-    return wave.sequences.pages[(sequence * wave.sequences.width) + column];
+    return __ldcg(wave.sequences.pages + (sequence * wave.sequences.width) + column);
 }
 
 WW_DEVICE char *bounced_page(const ww_wave &wave, const wave_row &row, uint32_t entry) {

@@ -86,6 +86,8 @@ static void place_tier(ww_kv *kv, ww_tier tier, ww_address start, uint64_t place
 static ww_status open_gpu_tier(ww_kv *kv) {
     WW_TRY(alloc_on_device(&kv->gpu_pages, kv, tier_size(kv, WW_TIER_GPU), "pages",
                            "lower gpu_budget"));
+    kv->job.pages.gpu_start = (uintptr_t)kv->gpu_pages;
+    kv->job.pages.gpu_size = tier_size(kv, WW_TIER_GPU);
     place_tier(kv, WW_TIER_GPU, (ww_address){WW_KV_GPU_ENDPOINT, 0}, (uintptr_t)kv->gpu_pages,
                "memory");
     return WW_OK;
