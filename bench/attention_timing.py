@@ -20,6 +20,7 @@ Attend = Callable[[int], torch.Tensor]
 """Attends to one of a case's copies."""
 
 REPLAYS = 7
+PAUSE_SECONDS = 0.03
 # A graph holds about this much work, so that starting it does not count.
 GRAPH_BYTES = 1 << 30
 
@@ -65,6 +66,9 @@ def wall_seconds(work: Callable[[], object], device: str, repeats: int = REPLAYS
 
 def _replay_seconds(graph: torch.cuda.CUDAGraph) -> float:
     events = [torch.cuda.Event(enable_timing=True) for _ in range(REPLAYS + 1)]  # type: ignore[no-untyped-call]
+    # Straight after a heavy set-up, replays can be a tenth slower.
+    torch.cuda.synchronize()
+    time.sleep(PAUSE_SECONDS)
     # Reads that ask to be evicted first would leave what set-up wrote in the L2 for good.
     torch.zeros(256 << 20, dtype=torch.uint8, device="cuda").max()
     for event in events:
