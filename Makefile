@@ -46,7 +46,7 @@ test-build: $(VENV)/build-requirements.installed deps
 	$(COMPILE) $(BUILD) -j $(JOBS)
 
 test: test-build $(VENV)/test-requirements.installed
-	@tools/install-packages $(BUILD) openmpi-bin
+	@tools/install-packages $(BUILD) openmpi-bin libopenmpi-dev
 	$(CTEST) $(BUILD) $(CTEST_FLAGS)
 	$(PYTEST) $(PYTEST_FLAGS)
 
