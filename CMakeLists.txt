@@ -23,6 +23,7 @@ add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes $<$<BOOL:${WARPWAY_WERROR}>:-Werror>)
 if(WARPWAY_SANITIZE)
   add_compile_options(-fsanitize=${WARPWAY_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_compile_options(-O1) # builds a third sooner
   add_link_options(-fsanitize=${WARPWAY_SANITIZE})
 endif()
 

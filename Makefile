@@ -89,8 +89,10 @@ test-vllm: wheel
 	WARPWAY_TEST_VLLM=1 PYTHONDONTWRITEBYTECODE= $(BUILD)/vllm/bin/pytest $(PYTEST_FLAGS) \
 		tests/python/test_vllm.py
 
+# clang-tidy's own folder comes first, since its wrapper would start Python for each file.
 lint: test-build $(VENV)/test-requirements.installed $(VENV)/lint-requirements.installed
-	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" tools/lint $(BUILD)
+	PATH="$$(echo $(CURDIR)/$(VENV)/lib/*/site-packages/clang_tidy/data/bin):$(CURDIR)/$(VENV)/bin:$$PATH" \
+		tools/lint $(BUILD)
 
 $(BUILD)/cft-cuda: tools/cft-requirements.txt | $(VENV)/lint-requirements.installed
 	rm -rf $@ $@.partial

@@ -4,9 +4,6 @@ add_executable(heap-suite ${suite_sources})
 target_link_libraries(heap-suite PRIVATE warpway Threads::Threads m)
 # The tables of cases leave out the fields that are zero.
 target_compile_options(heap-suite PRIVATE -Wno-missing-field-initializers)
-if(WARPWAY_SANITIZE)
-  target_compile_options(heap-suite PRIVATE -O1) # builds sooner
-endif()
 
 if(WARPWAY_HAS_CUDA AND NOT WARPWAY_SANITIZE)
   file(GLOB device_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/warpway/*.*
