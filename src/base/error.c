@@ -19,15 +19,9 @@ void ww_error_set(ww_status status, int native, const char *format, ...) {
     ww_text_escape(last.message, sizeof last.message, raw, strlen(raw));
 }
 
-ww_status ww_fail_system(int number, const char *path, const char *action) {
-    ww_status status = WW_ERR_IO;
-    if (number == ENOENT) {
-        status = WW_ERR_NOT_FOUND;
-    } else if (number == ENOMEM) {
-        status = WW_ERR_NO_MEMORY;
-    }
-    return ww_fail_native(status, number, "%.1000s: cannot %s: %s%s", path, action,
-                          strerror(number), number == EMFILE ? "; raise `ulimit -n`" : "");
+void ww_error_set_system(ww_status status, int number, const char *path, const char *action) {
+    ww_error_set(status, number, "%.1000s: cannot %s: %s%s", path, action, strerror(number),
+                 number == EMFILE ? "; raise `ulimit -n`" : "");
 }
 
 ww_error *ww_error_last(void) {

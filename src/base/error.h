@@ -2,6 +2,7 @@
 #ifndef WW_BASE_ERROR_H
 #define WW_BASE_ERROR_H
 
+#include <errno.h>
 #include <warpway/base.h>
 
 typedef struct ww_error {
@@ -37,8 +38,19 @@ typedef struct ww_error {
 void ww_error_set(ww_status status, int native, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
+void ww_error_set_system(ww_status status, int number, const char *path, const char *action);
+
 /* "path: cannot <action>: <errno text>", with the status that suits the errno. */
-ww_status ww_fail_system(int number, const char *path, const char *action);
+static inline ww_status ww_fail_system(int number, const char *path, const char *action) {
+    ww_status status = WW_ERR_IO;
+    if (number == ENOENT) {
+        status = WW_ERR_NOT_FOUND;
+    } else if (number == ENOMEM) {
+        status = WW_ERR_NO_MEMORY;
+    }
+    ww_error_set_system(status, number, path, action);
+    return status;
+}
 
 /* This thread's last failure; copy it to carry it to another thread. */
 ww_error *ww_error_last(void);
