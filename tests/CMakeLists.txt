@@ -48,6 +48,10 @@ add_library(attention_support OBJECT c/attention_scene.c c/attention_reference.c
 target_include_directories(attention_support PRIVATE ../src)
 target_link_libraries(attention_support PRIVATE test_support)
 
+add_library(depot_support OBJECT c/depot.c)
+target_include_directories(depot_support PRIVATE ../src)
+target_link_libraries(depot_support PRIVATE test_support)
+
 # Each program runs on host memory, on the GPU (a skip without one), and on the doubles.
 file(GLOB programs CONFIGURE_DEPENDS c/test_*.c)
 foreach(program ${programs})
@@ -75,6 +79,10 @@ endforeach()
 
 foreach(name attention sparse tokens)
   target_link_libraries(test_kv_${name} PRIVATE attention_support)
+endforeach()
+
+foreach(name model order refusals store)
+  target_link_libraries(test_kv_${name} PRIVATE depot_support)
 endforeach()
 
 foreach(part baseline bound failure pairing report side)
