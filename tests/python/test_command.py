@@ -1,3 +1,4 @@
+import contextlib
 import mmap
 import os
 import pty
@@ -65,9 +66,14 @@ def test_progress_shows_on_a_terminal_only(folder, command):
     assert command("load", folder, "--device", "cpu").stderr == b""
     ours, theirs = pty.openpty()
     subprocess.run([command.path, "load", folder, "--device", "cpu"], stderr=theirs, check=True)
-    assert b"#] 100%  25 B of 25 B" in os.read(ours, 4096)
-    os.close(ours)
     os.close(theirs)
+    shown = b""
+    # A terminal hands its bytes over in pieces, and ends with EIO.
+    with contextlib.suppress(OSError):
+        while piece := os.read(ours, 4096):
+            shown += piece
+    os.close(ours)
+    assert b"#] 100%  25 B of 25 B" in shown
 
 
 @pytest.mark.parametrize(
