@@ -94,6 +94,19 @@ class _Layer(CacheLayerMixin):  # type: ignore[misc]
         stored = _Stored(self, lengths, keys, values)
         return stored, stored
 
+    def refuse_repeat(self, positions: Any, count: int) -> None:
+        """With use_cache=False, `generate` feeds the whole sequence again. The flag itself tells
+        nothing, since some models always pass False."""
+        if (
+            positions is not None
+            and 0 < self.length - count < count
+            and not positions[..., 0].any()
+        ):
+            raise InvalidArgumentError(
+                "the tokens start at position 0 again, though the cache holds earlier ones; "
+                "reset() it, and do not pass use_cache=False to generate"
+            )
+
     def hide_forgotten(self, mask: Any, count: int) -> Any:
         """Masks what transformers' sliding cache drops before the last `count` tokens come."""
         if not self._window or (first := self.length - count - self._window + 1) <= 0:
@@ -139,6 +152,7 @@ def _attention(
         if options.get("dropout"):
             _refuse("dropout, which model.eval() turns off")
         layer, lengths, key, value = key._parts
+        layer.refuse_repeat(options.get("position_ids"), query.shape[2])
         # A model that names no window may have left it out of the mask too.
         if options.get("sliding_window") is None:
             attention_mask = layer.hide_forgotten(attention_mask, query.shape[2])

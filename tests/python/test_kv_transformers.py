@@ -242,6 +242,19 @@ def test_uses_that_are_refused(folder):
         capped(model, folder)
 
 
+@pytest.mark.parametrize("name", ["Llama", "Olmo3"])
+def test_feeding_the_sequence_again_is_refused(folder, name):
+    model, tokens = tiny(name=name), prompts("cpu", (0, 2), 5)
+    with capped(model, folder) as cache:
+        with pytest.raises(InvalidArgumentError, match="do not pass use_cache=False"):
+            generate(model, cache, tokens, use_cache=False)
+        cache.reset()
+        # A second turn that is longer than the first is no repeat.
+        first, _ = generate(model, cache, tokens)
+        both = torch.cat([first, prompts("cpu", (0, 0), 40)], 1)
+        assert generate(model, cache, both)[1] < ROUNDING
+
+
 def test_the_example_with_a_config_that_names_no_kv_heads(folder, monkeypatch, capsys):
     torch.manual_seed(0)
     config = transformers.GPT2Config(vocab_size=384, n_embd=64, n_layer=1, n_head=1)
