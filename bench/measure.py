@@ -68,11 +68,16 @@ def _is_cached(descriptor: int, offset: int) -> bool:
 def evict(files: list[str]) -> None:
     for file in files:
         with open(file, "rb") as opened:
-            os.fdatasync(opened)
-            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
-            size = os.path.getsize(file)
-            if all(_is_cached(opened.fileno(), size * eighth // 8) for eighth in (1, 4, 7)):
+            descriptor, size = opened.fileno(), os.path.getsize(file)
+            os.fdatasync(descriptor)
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+            # A probe that misses starts a read, which may end in time to pass for a hit.
+            for _ in range(10):
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+                if not all(_is_cached(descriptor, size * eighth // 8) for eighth in (1, 4, 7)):
+                    break
+                time.sleep(0.02)
+            else:
                 raise RuntimeError("the model stays in the page cache; is it mapped?")
 
 
