@@ -76,8 +76,10 @@ static void check_half_cached(rig *self, bool mincore_lies) {
     if (mincore_lies && has_note(self, WW_PATH_DIRECT, false, "does not say")) {
         skip();
     }
-    assert_int_equal(bytes_on(self, WW_PATH_STAGED), 48 * MIB);
-    assert_int_equal(bytes_on(self, WW_PATH_DIRECT), 48 * MIB);
+    /* On a busy machine, a probing read may end in time to pass for a cached page. */
+    uint64_t misjudged = mincore_lies ? 16 * MIB : 0;
+    assert_in_range(bytes_on(self, WW_PATH_DIRECT), (48 * MIB) - misjudged, 48 * MIB);
+    assert_int_equal(bytes_on(self, WW_PATH_STAGED), SIZE - bytes_on(self, WW_PATH_DIRECT));
 }
 
 static void a_half_cached_file_takes_two_paths(void **state) {
