@@ -52,6 +52,10 @@ add_library(depot_support OBJECT c/depot.c)
 target_include_directories(depot_support PRIVATE ../src)
 target_link_libraries(depot_support PRIVATE test_support)
 
+add_library(save_support OBJECT c/edition.c doubles/steps.c)
+target_include_directories(save_support PRIVATE ../src)
+target_link_libraries(save_support PRIVATE test_support)
+
 # Each program runs on host memory, on the GPU (a skip without one), and on the doubles.
 file(GLOB programs CONFIGURE_DEPENDS c/test_*.c)
 foreach(program ${programs})
@@ -59,9 +63,6 @@ foreach(program ${programs})
   add_executable(test_${name} ${program})
   target_include_directories(test_${name} PRIVATE ../src)
   target_link_libraries(test_${name} PRIVATE test_support warpway_objects)
-  if(name STREQUAL save)
-    target_sources(test_save PRIVATE doubles/steps.c)
-  endif()
   add_test(NAME ${name}-host COMMAND test_${name} cpu)
   if(name MATCHES "^(decisions|nics|routes|write_bw)$")
     continue()
@@ -83,6 +84,10 @@ endforeach()
 
 foreach(name model order refusals store)
   target_link_libraries(test_kv_${name} PRIVATE depot_support)
+endforeach()
+
+foreach(name save save_steps)
+  target_link_libraries(test_${name} PRIVATE save_support)
 endforeach()
 
 foreach(part baseline bound failure pairing report side)
