@@ -57,8 +57,8 @@ target_link_libraries(warpway_objects PUBLIC PkgConfig::URING PkgConfig::YAJL Pk
                                              Threads::Threads ${CMAKE_DL_LIBS} m)
 # At -O2, GCC leaves loops of unknown length scalar.
 set_source_files_properties(src/codec/pack.c src/codec/unpack.c src/codec/recast.c
-                            src/codec/streams_avx2.c src/kv/host_vectors.c src/kv/tokens_host.c
-                            PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
+                            src/codec/streams_avx2.c src/kv/host_vectors.c src/kv/store_lists.c
+                            src/kv/tokens_host.c PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 include(cmake/Cuda.cmake)
 include(cmake/Cft.cmake)
 include(cmake/Pmix.cmake)

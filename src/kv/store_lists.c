@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static ww_status reserve_marks(ww_kv *kv, uint64_t count) {
     if (count <= kv->mark_count) {
@@ -21,14 +22,19 @@ static ww_status reserve_marks(ww_kv *kv, uint64_t count) {
 
 /* Both return the index of the first bad number, or `count`. */
 static size_t find_outside(const int32_t *numbers, size_t count, uint32_t limit) {
-    size_t i = 0;
+    /* A loop that cannot stop early takes several numbers at a time. */
+    uint32_t any = 0;
+    for (size_t i = 0; i < count; i++) {
+        any |= (uint32_t)numbers[i] >= limit;
+    }
+    size_t i = any ? 0 : count;
     while (i < count && (uint32_t)numbers[i] < limit) {
         i++;
     }
     return i;
 }
 
-static size_t find_repeat(uint64_t *marks, const int32_t *numbers, size_t count) {
+static size_t find_repeat(uint64_t *marks, const int32_t *numbers, size_t count, uint64_t limit) {
     size_t i = 0;
     for (; i < count; i++) {
         uint32_t number = (uint32_t)numbers[i];
@@ -37,6 +43,11 @@ static size_t find_repeat(uint64_t *marks, const int32_t *numbers, size_t count)
             break;
         }
         marks[number / 64] |= bit;
+    }
+    uint64_t words = ww_divide_up(limit, 64);
+    if (0 < i && words <= i) {
+        memset(marks, 0, words * sizeof *marks);
+        return i;
     }
     for (size_t marked = 0; marked < i; marked++) {
         marks[(uint32_t)numbers[marked] / 64] = 0;
@@ -61,7 +72,7 @@ ww_status ww_kv_check_list(ww_kv *kv, const char *noun, const int32_t *numbers, 
                        noun, numbers[bad], bad, noun, limit - 1);
     }
     WW_TRY(distinct ? reserve_marks(kv, limit) : WW_OK);
-    bad = distinct ? find_repeat(kv->marks, numbers, count) : count;
+    bad = distinct ? find_repeat(kv->marks, numbers, count, limit) : count;
     return bad < count
                ? ww_fail(WW_ERR_INVALID, "%s %d is named twice (again as item %zu of the list)",
                          noun, numbers[bad], bad)

@@ -80,6 +80,29 @@ static void bad_ids_are_refused(void **state) {
     close_depot(&self);
 }
 
+static void a_list_leaves_no_mark_on_the_next(void **state) {
+    depot self;
+    open_depot(&self, *state, NULL, packed(1, 256, 1000), 4, 0);
+    int32_t *blocks = permutation(1000, 7);
+    ww_page pages[1000];
+    fill(&self, pages, blocks, 1, WW_TIER_HOST);
+    for (size_t i = 1; i < COUNT(pages); i++) {
+        pages[i] = pages[0];
+    }
+    for (size_t count = 10; count <= COUNT(pages); count *= 10) {
+        int32_t last = blocks[count - 1];
+        const int32_t ends[] = {blocks[0], last, 1000, last};
+        for (size_t i = 0; i < COUNT(ends); i++) {
+            blocks[count - 1] = ends[i];
+            assert_int_equal(
+                ww_kv_get_blocks(self.kv, &self.sink.view, blocks, pages, count, self.stream),
+                ends[i] == last ? WW_OK : WW_ERR_INVALID);
+        }
+    }
+    free(blocks);
+    close_depot(&self);
+}
+
 static void bad_caches_are_refused(void **state) {
     depot self;
     open_depot(&self, *state, NULL, packed(2, 256, 4), 4, 0);
@@ -199,6 +222,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_full_store_refuses_and_changes_nothing),
         RIG_TEST(bad_ids_are_refused),
+        RIG_TEST(a_list_leaves_no_mark_on_the_next),
         RIG_TEST(bad_caches_are_refused),
         RIG_TEST(bad_options_are_refused),
         RIG_TEST(a_foreign_stream_is_refused),
