@@ -19,7 +19,7 @@ PYTEST = PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(CURDIR)/$(BUILD)/bytecod
 
 .PHONY: bench bench-attention bench-heap bench-packed bench-proxy bench-site bench-storage
 .PHONY: sanitized-build threads-build test-crash test-heap test-packaging test-rdma test-vllm
-.PHONY: bench-scaling fuzz
+.PHONY: bench-group bench-scaling fuzz
 .PHONY: all deps demo test test-build test-sanitized test-threads lint check-cft wheel gpu-kit clean
 
 all: deps
@@ -175,6 +175,9 @@ bench-packed: bench-site
 bench-attention: bench-site
 	PYTHONPATH=$(BUILD)/bench-site $(VENV)/bin/python bench/attention.py \
 		--output $(BUILD)/attention.json $(BENCH_FLAGS)
+
+bench-group: bench-site
+	PYTHONPATH=$(BUILD)/bench-site $(VENV)/bin/python bench/group.py $(BENCH_FLAGS)
 
 bench-scaling: bench-site
 	PYTHONPATH=$(BUILD)/bench-site $(VENV)/bin/python bench/scaling.py \

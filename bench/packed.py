@@ -47,7 +47,7 @@ def parse_options() -> argparse.Namespace:
     add("--sample", type=Path, help="real BF16 weights to repeat, from packed_sample.py")
     add("--size", type=gigabytes, default="7GB", help="least size of the model (%(default)s)")
     add("--share", type=gigabytes, default="2GB", help="of it, for save and host (%(default)s)")
-    add("--repeat", type=positive, default=5, help="of a transform; 2N + 1 cached (%(default)s)")
+    add("--repeat", type=positive, default=9, help="of a transform; 2N + 1 cached (%(default)s)")
     add("--slow-repeat", type=positive, default=3, help="of the others (%(default)s)")
     add("--patience", type=float, default=20, help="seconds of repeats in a part (%(default)s)")
     add("--no-set-up", action="store_true", help="keep staging and PyTorch's memory between loads")
