@@ -10,6 +10,7 @@ import re
 import socket
 import struct
 import subprocess
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -26,7 +27,7 @@ SEGMENTS = {
     "default segments": {},
     "260K segments": {"UCX_TCP_TX_SEG_SIZE": "260K", "UCX_TCP_RX_SEG_SIZE": "260K"},
 }
-DEADLINE = 20
+DEADLINE = 10
 FIRST_PORT = 13337
 
 CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
@@ -79,18 +80,25 @@ def sweep(tool: str, environment: dict[str, str], most_threads: int) -> list[Row
     ways = [("processes" if private else "one thread", 1, window) for window in WINDOWS]
     if private and most_threads > 1:
         ways.append(("several threads", most_threads, WINDOWS[0]))
-    rows = []
+    rows: list[Row] = []
     settings = itertools.product(ways, TESTS, SIZES, SEGMENTS)
     for port, ((way, threads, window), test, size, segments) in enumerate(settings, FIRST_PORT):
         count = BYTES // size
         command = [tool, "-t", test, "-s", str(size), "-O", str(window), "-T", str(threads)]
         command += ["-n", str(count), "-w", str(count // 8), "-f", "-v"]
         tuned = SEGMENTS[segments] | environment
-        if private:
-            output = output_of_pair(command, tuned, port)
-        else:
-            output = output_of([*command, "-l"], tuned)
         shape = f"{test}, {size >> 10} KiB, window {window}, {segments}, -T {threads}"
+        try:
+            if private:
+                output = output_of_pair(command, tuned, port)
+            else:
+                output = output_of([*command, "-l"], tuned)
+        except subprocess.TimeoutExpired:
+            # It can hang with several threads. If it has never worked, trying on is futile.
+            if not rows:
+                raise
+            print(f"ucx_perftest hung, and is left out, at {shape}", file=sys.stderr, flush=True)
+            continue
         row: Row = {"case": f"ucx_perftest, {way}", "shape": shape, "bytes": size, "count": count}
         # The tool does not check its bytes.
         rows.append(row | {"seconds": size / rate_in(output), "verified": None})
