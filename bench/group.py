@@ -26,6 +26,7 @@ from heap import private_mps
 DEADLINE_SECONDS = 120
 CACHED_REPEATS = 3
 # Tensor parallelism cuts these by columns, and every other matrix by rows.
+FILE_PATHS = ("cufile", "cufile-compat", "mapped", "direct", "staged")
 BY_COLUMNS = ("o_proj", "down_proj")
 
 Tensors = dict[str, torch.Tensor]
@@ -86,7 +87,7 @@ class Member:
         for tensor in tensors.values():
             tensor.zero_()
         paths = report.paths if report else {}
-        read = {"reported": sum(report.paths.values()) if report else 0} | counts
+        read = {"reported": sum(paths.get(path, 0) for path in FILE_PATHS)} | counts
         return {"start": start, "end": end, "read": read, "paths": paths, "verified": good}
 
     def time_load(self, file: Path, model: Tensors, case: dict[str, str]) -> Row:

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 BENCH = Path(__file__).parents[2] / "bench"
@@ -75,3 +76,15 @@ def test_the_targets_benchmark_runs_on_the_host(folder, command):
     assert list(result["parts"]) == ["cold", "cached", "transforms", "host", "save"]
     assert [target["figure"] > 0 for target in result["targets"]] == [True] * 9
     assert [path.name for path in folder.iterdir()] == ["result.json"]
+
+
+def test_the_group_benchmark_counts_only_reads_of_the_file(folder):
+    flags = ["--device", "cpu", "--pes", "2", "--hidden", "256", "--layers", "1"]
+    flags += ["--caches", "cached", "--folder", folder]
+    output = subprocess.check_output([sys.executable, BENCH / "group.py", *flags], timeout=100)
+    shares = {
+        row["method"]: row["read_over_stored"]["reported"]
+        for row in json.loads(output)["results"]
+        if row["method"] == "peer" or (row["format"], row["layout"]) == ("plain", "replicated")
+    }
+    assert shares == pytest.approx({"alone": 2, "group": 1, "peer": 0}, abs=0.01)
