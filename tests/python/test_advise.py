@@ -478,7 +478,7 @@ def test_refuses_what_it_cannot_read(command, tmp_path):
     assert "a profile" in command.error("advise", status=2)
 
 
-@pytest.mark.skipif(not (ROOT / "docs").exists(), reason="no sources")
+@pytest.mark.skipif(not (ROOT / "cli").exists(), reason="no sources")
 def test_each_link_has_its_section():
     source = (ROOT / "cli" / "advise_advice.c").read_text()
     links = re.findall(r'\{"\w+",\s+(?:NULL|"\w+"),\s+"([\w-]+)"', source)

@@ -26,7 +26,9 @@ def test_with_an_mpi_communicator_and_a_unit_in_cxx(built, tmp_path):
     flags = ["-Wall", "-Wextra", "-Werror", f"-I{ROOT}/include"]
     other = ["c++", *flags, "-x", "c++", "-c", SOURCES / "host_other.c", "-o", "other.o"]
     main = ["mpicc", *flags, "-std=c11", "-DWITH_MPI", SOURCES / "host.c", "other.o"]
-    for step in (other, [*main, f"-L{built}", f"-Wl,-rpath={built}", "-lwarpway"]):
+    # The GPU kit has it in the second.
+    library = next(file for at in (built, ROOT / "lib") for file in at.glob("libwarpway.so.0"))
+    for step in (other, [*main, library, f"-Wl,-rpath={library.parent}"]):
         subprocess.run(step, cwd=tmp_path, check=True)
     assert_every_pe_says(run_job(3, tmp_path / "a.out"), 3, "passed")
 
