@@ -78,7 +78,7 @@ foreach(program ${programs})
   endif()
 endforeach()
 
-foreach(name attention sparse tokens)
+foreach(name attention merge sparse tokens)
   target_link_libraries(test_kv_${name} PRIVATE attention_support)
 endforeach()
 
