@@ -25,8 +25,8 @@ from heap import private_mps
 
 DEADLINE_SECONDS = 120
 CACHED_REPEATS = 3
-# Tensor parallelism cuts these by columns, and every other matrix by rows.
 FILE_PATHS = ("cufile", "cufile-compat", "mapped", "direct", "staged")
+# Tensor parallelism cuts these by columns, and every other matrix by rows.
 BY_COLUMNS = ("o_proj", "down_proj")
 
 Tensors = dict[str, torch.Tensor]
